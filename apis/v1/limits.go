@@ -1,0 +1,13 @@
+package v1
+
+// Limits that the store enforces for every writer.
+const (
+	// MaxEnvEntries bounds the number of variables in a Sandbox's env.
+	MaxEnvEntries = 256
+	// MaxEnvBytes bounds the names and values of env together.
+	MaxEnvBytes = 120 << 10
+	// MaxMetadataEntries bounds the number of keys in a Sandbox's metadata.
+	MaxMetadataEntries = 64
+	// MaxMetadataBytes bounds the keys and values of metadata together.
+	MaxMetadataBytes = 32 << 10
+)

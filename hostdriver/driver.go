@@ -1,0 +1,72 @@
+// Package hostdriver declares what Coppice needs from an operating system. It
+// is not offered to other programs.
+//
+// An instance is a disk, a lease, a running agent and a network link, made in
+// that order and removed in reverse, the lease last. Every host resource carries
+// the ids of its installation and instance, so each removal needs only the
+// instance's id, works from any state and succeeds when there is nothing to do.
+// Calls for different instances may run at once; calls for one do not.
+package hostdriver
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+)
+
+var (
+	// ErrNotFound means that the disk, image or running instance does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrFull means that the host lacks room. Nothing that exists was harmed.
+	ErrFull = errors.New("the host is full")
+	// ErrUnsupported means that this host cannot honour the request. The message names what.
+	ErrUnsupported = errors.New("not supported on this host")
+)
+
+// Config names an installation and its settings.
+type Config struct {
+	// Installation is an ID that sets this installation's resources apart from another's.
+	Installation ID
+	// Dir is a folder, closed to other users, for the driver's own files.
+	Dir string
+	// GuestBinary is the path of coppice-guest.
+	GuestBinary string
+	// Subnet4 and Subnet6 hold the sandboxes' addresses.
+	Subnet4, Subnet6 netip.Prefix
+	// Step, if set, is called after each change to the host, so that tests can crash there.
+	Step func(name string)
+}
+
+// Driver is one host. Closing it leaves every instance running.
+type Driver interface {
+	Capabilities() Capabilities
+	Images() Images
+	Storage() Storage
+	Leases() Leases
+	Runtime() Runtime
+	Network() Network
+	// Purge removes what the installation shares among instances, once those are gone.
+	Purge(ctx context.Context) error
+	Close() error
+}
+
+// Capabilities says what a host can give.
+type Capabilities struct {
+	// OS is the system that containers see, as GOOS spells it.
+	OS string
+	// VM is whether an instance can have a kernel of its own.
+	VM bool
+	// Memory is how many bytes all instances may use together.
+	Memory int64
+}
+
+// Check is one prerequisite of a host, as `coppice doctor` shows it.
+type Check struct {
+	Name string
+	// Problem is empty when all is well.
+	Problem string
+	// Fix is the line to run, or the step to take.
+	Fix string
+	// Advisory marks a problem that does not keep sandboxes from starting.
+	Advisory bool
+}

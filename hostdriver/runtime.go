@@ -1,0 +1,59 @@
+package hostdriver
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"time"
+)
+
+// Limits bound one instance. None is zero.
+type Limits struct {
+	MilliCPU  int64
+	Memory    int64
+	Processes int64
+}
+
+// Usage is what an instance uses now.
+type Usage struct {
+	// CPU is the total since it started.
+	CPU time.Duration
+	// Memory leaves out Cache, which the kernel can take back.
+	Memory, Cache int64
+}
+
+// Spec describes an instance to start.
+type Spec struct {
+	ID         ID
+	Slot       Slot
+	Disk       Disk
+	Limits     Limits
+	Nameserver netip.Addr
+}
+
+// Runtime runs instances, each with coppice-guest inside.
+type Runtime interface {
+	// Start runs an instance whose only link is loopback. The agent may still be
+	// starting; a Dial waits for it. After an error, call Destroy.
+	Start(ctx context.Context, spec Spec) (Instance, error)
+	// Adopt finds an instance that an earlier process started. ErrNotFound means that its agent is dead.
+	Adopt(ctx context.Context, id ID) (Instance, error)
+	// Kill ends the instance's processes without waiting for them.
+	Kill(ctx context.Context, id ID) error
+	// Destroy ends the instance and removes all that Start made. The disk is then free to start again.
+	Destroy(ctx context.Context, id ID) error
+	// List returns every instance of which anything is left.
+	List(ctx context.Context) ([]ID, error)
+}
+
+// Instance is a handle on a running instance.
+type Instance interface {
+	// Dial opens a stream to the agent. It needs no network.
+	Dial(ctx context.Context) (net.Conn, error)
+	// Done is closed when the agent has ended.
+	Done() <-chan struct{}
+	// Stack names the instance's network stack to the same driver's Network.
+	Stack() Stack
+	SetLimits(ctx context.Context, limits Limits) error
+	Usage(ctx context.Context) (Usage, error)
+}

@@ -1,0 +1,45 @@
+// Package agentapi is the private protocol between a host and the agent in a
+// sandbox, served beside envd's on the same socket. Agents outlive upgrades of
+// the daemon, so it only ever grows. It is not offered to other programs.
+package agentapi
+
+import "time"
+
+const (
+	// Prefix starts every private path. The gateway forwards no client's request under it.
+	Prefix = "/coppice/"
+
+	// ConfigPath takes a Config by PUT, replaces the one before and answers 204.
+	ConfigPath = Prefix + "config"
+
+	// LogsPath answers GET with a JSON array of LogEntry, oldest first, of at most MaxLogsBytes.
+	LogsPath = Prefix + "logs"
+
+	// DialPath takes GET with ?port=N and "Upgrade: tcp". It answers 101 and then
+	// carries the bytes of a connection to that port, or 502 if nothing listens.
+	DialPath = Prefix + "dial"
+
+	// HealthPath answers GET with 204.
+	HealthPath = "/health"
+
+	// MaxLogsBytes bounds the reply of LogsPath.
+	MaxLogsBytes = 1 << 20
+)
+
+// Config is what an agent learns when its sandbox is handed to an owner.
+type Config struct {
+	// Env is given to every later command, over PATH, HOME, USER and LOGNAME.
+	Env map[string]string `json:"env,omitempty"`
+	// User runs commands that name none. Empty means "user".
+	User string `json:"user,omitempty"`
+	// Workdir is where commands start unless told. Empty means the user's home.
+	Workdir string `json:"workdir,omitempty"`
+}
+
+// LogEntry is one line of the agent's log.
+type LogEntry struct {
+	Time    time.Time         `json:"time"`
+	Level   string            `json:"level"`
+	Message string            `json:"message"`
+	Fields  map[string]string `json:"fields,omitempty"`
+}

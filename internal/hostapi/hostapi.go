@@ -1,0 +1,44 @@
+// Package hostapi is what the gateway asks of a host outside the store. It
+// deals in UIDs, plain values and streams, so that a remote host can serve it.
+// It is not offered to other programs.
+package hostapi
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+)
+
+// ErrNotRunning means that the host runs no sandbox with that UID.
+var ErrNotRunning = errors.New("the sandbox is not running")
+
+// Host serves the sandboxes of one machine. Each call waits, within its
+// context, for a sandbox that is being adopted or restarted.
+type Host interface {
+	// DialAgent opens a stream to the sandbox's agent, which speaks HTTP/1.1 and may be hostile.
+	DialAgent(ctx context.Context, uid string) (net.Conn, error)
+	// Samples returns the usage history, oldest first. A running sandbox's ends with a fresh sample.
+	Samples(ctx context.Context, uid string) ([]Sample, error)
+	// Logs returns the retained entries at or after since, oldest first.
+	Logs(ctx context.Context, uid string, since time.Time) ([]LogEntry, error)
+}
+
+// Sample is a sandbox's usage at one moment. Sizes are in bytes.
+type Sample struct {
+	Time time.Time
+	// CPUPercent is the share of the sandbox's CPU limit used since the sample before.
+	CPUPercent  float64
+	MemoryUsed  int64
+	MemoryCache int64
+	DiskUsed    int64
+}
+
+// LogEntry is one line of a sandbox's log. Its text may come from the sandbox.
+type LogEntry struct {
+	Time time.Time
+	// Level is debug, info, warn or error.
+	Level   string
+	Message string
+	Fields  map[string]string
+}
