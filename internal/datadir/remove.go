@@ -1,0 +1,31 @@
+package datadir
+
+import (
+	"errors"
+	"os"
+	"syscall"
+)
+
+// Remove deletes the installation's entries, and then the folder unless it
+// holds something else or is a mount point. It needs the lock, and the caller
+// must have unmounted everything beneath HostDir.
+func (d *Dir) Remove() error {
+	if d.lock == nil {
+		return errNotLocked
+	}
+	// FORMAT goes last: until then an interrupted purge can be run again.
+	for _, name := range []string{endpointFile, kubeconfigFile, hostFolder, storeFolder, identityFile, pidFile, formatFile} {
+		if err := os.RemoveAll(d.join(name)); err != nil {
+			return err
+		}
+		if err := d.lock.Sync(); err != nil {
+			return err
+		}
+	}
+	// ENOTDIR means a symbolic link to the folder, which is the operator's.
+	err := syscall.Rmdir(d.Path)
+	if err != nil && !errors.Is(err, syscall.ENOTEMPTY) && !errors.Is(err, syscall.EBUSY) && !errors.Is(err, syscall.ENOTDIR) {
+		return &os.PathError{Op: "remove", Path: d.Path, Err: err}
+	}
+	return nil
+}
