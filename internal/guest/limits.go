@@ -1,0 +1,56 @@
+package guest
+
+import "time"
+
+// The limits that users can meet are listed in docs/guest.md.
+const (
+	maxProcessors   = 2
+	maxRequests     = 1024
+	maxTunnels      = 1024
+	maxHeaderBytes  = 64 << 10
+	maxMessageBytes = 8 << 20
+	maxPathBytes    = 4096
+	// maxAccountFileBytes bounds /etc/passwd and /etc/group.
+	maxAccountFileBytes = 1 << 20
+
+	maxCommands       = 512
+	maxTagBytes       = 1024
+	maxEndedCommands  = 256
+	endedCommandsStay = 30 * time.Second
+
+	maxListingEntries = 50_000
+	maxListingBytes   = 16 << 20
+	maxUploadFiles    = 10_000
+
+	maxMetadataKeyBytes = 246
+	maxMetadataBytes    = 4096
+
+	maxWatches = 64
+	// maxWatchedDirs is for all watches together.
+	maxWatchedDirs = 65_536
+	// maxQueueBytes bounds the events that wait in one polling watcher.
+	maxQueueBytes = 2 << 20
+
+	maxLogEventBytes  = 32 << 10
+	maxLogOutputBytes = 96 << 10
+	maxLogLineBytes   = 4096
+	maxLogEntries     = 4096
+)
+
+// A gate bounds the goroutines in system calls that may block. Each takes a thread,
+// and the runtime dies when it cannot have another. Nobody waits for a client inside one.
+type gate chan struct{}
+
+// Separate gates keep a slow disk from delaying a start, and either from delaying a kill.
+var (
+	diskGate  = make(gate, 16)
+	startGate = make(gate, 4)
+	jobGate   = make(gate, 4)
+)
+
+func (g gate) enter() gate {
+	g <- struct{}{}
+	return g
+}
+
+func (g gate) leave() { <-g }

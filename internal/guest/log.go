@@ -1,0 +1,146 @@
+package guest
+
+import (
+	"bytes"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"coppice.dev/coppice/internal/agentapi"
+)
+
+const (
+	// recordOverhead is roughly what a record takes beside its text.
+	recordOverhead      = 96
+	maxCommandLineBytes = 1024
+)
+
+// The commandLog remembers recent starts, ends and output. Output is kept as the
+// chunks that were sent, and only cut into lines when somebody asks.
+type commandLog struct {
+	mu sync.Mutex
+	// Kept apart, so that a flood of output does not erase which commands ran.
+	events, output recordQueue
+	sequence       uint64
+}
+
+type record struct {
+	sequence uint64
+	time     time.Time
+	pid      uint32
+	text     []byte
+	level    string
+	kind     outputKind // Empty for an event.
+	fields   map[string]string
+}
+
+type recordQueue struct {
+	records []record
+	bytes   int
+}
+
+func (l *commandLog) addEvent(level, message string, pid uint32, fields map[string]string) {
+	l.add(&l.events, maxLogEventBytes, record{pid: pid, text: []byte(message), level: level, fields: fields})
+}
+
+// addOutput keeps data, which must not change afterwards.
+func (l *commandLog) addOutput(pid uint32, kind outputKind, data []byte) {
+	l.add(&l.output, maxLogOutputBytes, record{pid: pid, text: data, level: "info", kind: kind})
+}
+
+func (l *commandLog) add(q *recordQueue, limit int, r record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.sequence++
+	r.sequence, r.time = l.sequence, time.Now()
+	q.records = append(q.records, r)
+	for q.bytes += len(r.text) + recordOverhead; q.bytes > limit; {
+		q.bytes -= len(q.records[0].text) + recordOverhead
+		q.records[0] = record{}
+		q.records = q.records[1:]
+	}
+}
+
+// entries returns the newest lines, oldest first. A line appears once it is
+// complete, with the time of its end, so a reader can follow by time.
+func (l *commandLog) entries() []agentapi.LogEntry {
+	l.mu.Lock()
+	records := slices.Concat(l.events.records, l.output.records)
+	l.mu.Unlock()
+	slices.SortFunc(records, func(a, b record) int { return int(a.sequence - b.sequence) })
+
+	type source struct {
+		pid  uint32
+		kind outputKind
+	}
+	unfinished := map[source][]byte{}
+	entries := []agentapi.LogEntry{}
+	for _, r := range records {
+		fields := map[string]string{"pid": strconv.FormatUint(uint64(r.pid), 10)}
+		maps.Copy(fields, r.fields)
+		emit := func(line []byte) {
+			if len(entries) == 2*maxLogEntries {
+				entries = slices.Delete(entries, 0, maxLogEntries)
+			}
+			entries = append(entries, agentapi.LogEntry{Time: r.time, Level: r.level, Message: string(line), Fields: fields})
+		}
+		if r.kind == "" {
+			emit(r.text)
+			continue
+		}
+		fields["stream"] = string(r.kind)
+		from := source{r.pid, r.kind}
+		unfinished[from] = cutLines(append(unfinished[from], r.text...), emit)
+	}
+	return entries[max(0, len(entries)-maxLogEntries):]
+}
+
+// cutLines emits text's complete lines, long ones in pieces, and returns the rest.
+func cutLines(text []byte, emit func([]byte)) []byte {
+	for {
+		line, rest, complete := bytes.Cut(text, []byte{'\n'})
+		switch {
+		case len(line) > maxLogLineBytes:
+			n := wholeCharacters(line[:maxLogLineBytes])
+			emit(line[:n])
+			text = text[n:]
+		case complete:
+			emit(bytes.TrimSuffix(line, []byte{'\r'}))
+			text = rest
+		default:
+			return text
+		}
+	}
+}
+
+// newestThatFit drops old entries until the JSON of the rest is within the protocol's bound.
+func newestThatFit(entries []agentapi.LogEntry) []agentapi.LogEntry {
+	size := len("[]")
+	for i, entry := range slices.Backward(entries) {
+		encoded, _ := json.Marshal(entry)
+		if size += len(encoded) + len(","); size > agentapi.MaxLogsBytes {
+			return entries[i+1:]
+		}
+	}
+	return entries
+}
+
+// commandLine shows argv on one line, shortened if need be.
+func commandLine(argv []string) string {
+	var line []byte
+	for _, arg := range argv {
+		arg = arg[:min(len(arg), maxCommandLineBytes+1)]
+		if arg == "" || strings.ContainsFunc(arg, func(r rune) bool { return r <= ' ' || r == '"' }) {
+			arg = strconv.Quote(arg)
+		}
+		if line = append(line, arg...); len(line) > maxCommandLineBytes {
+			return string(line[:wholeCharacters(line[:maxCommandLineBytes])]) + "..."
+		}
+		line = append(line, ' ')
+	}
+	return strings.TrimSuffix(string(line), " ")
+}

@@ -1,0 +1,34 @@
+package guest
+
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+const nativeFatalSignal = unix.SIGEMT
+
+// attributeNames lists a file's extended attributes, each with its namespace in front.
+func attributeNames(path string) ([]string, error) {
+	size, err := unix.ListxattrNS(path, unix.EXTATTR_NAMESPACE_USER, nil)
+	if err != nil || size == 0 {
+		return nil, err
+	}
+	list := make([]byte, size)
+	if size, err = unix.ListxattrNS(path, unix.EXTATTR_NAMESPACE_USER, list); err != nil {
+		return nil, err
+	}
+	// Each name follows one byte that holds its length.
+	var names []string
+	for list = list[:size]; len(list) > 0 && len(list) > int(list[0]); {
+		end := 1 + int(list[0])
+		names = append(names, "user."+string(list[1:end]))
+		list = list[end:]
+	}
+	return names, nil
+}
+
+func isNetworkMount(fs *unix.Statfs_t) bool {
+	kind := unix.ByteSliceToString(fs.Fstypename[:])
+	return kind == "nfs" || kind == "smbfs" || kind == "p9fs" || strings.HasPrefix(kind, "fusefs")
+}
