@@ -1,0 +1,155 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"coppice.dev/coppice/internal/datadir"
+)
+
+var errNoPublicURL = errors.New("the daemon has no address for other machines: " +
+	"start it with --listen 0.0.0.0:3000 --public-url http://HOST:3000, or behind a proxy with --public-url alone")
+
+type variable struct{ name, value string }
+
+func envCommand(dataDir *string) *cobra.Command {
+	var remote, printKubeconfig bool
+	cmd := &cobra.Command{
+		Use:   "env",
+		Short: "Print the variables for E2B SDKs, kubectl and this command line",
+		Long: `Print export lines that point E2B SDKs, kubectl and this command line at the
+installation. They hold its API key.`,
+		Example: `  eval "$(coppice env)"
+  coppice env --remote > coppice.env
+  coppice env --remote --print-kubeconfig > coppice.kubeconfig`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			dir, endpoint, err := openServed(*dataDir)
+			if err != nil {
+				return err
+			}
+			var text []byte
+			switch {
+			case printKubeconfig && remote:
+				text, err = remoteKubeconfig(dir, endpoint)
+			case printKubeconfig:
+				text, err = os.ReadFile(dir.KubeconfigPath())
+			case remote && endpoint.PublicURL == "":
+				err = errNoPublicURL
+			case remote:
+				text = exportLines(remoteVariables(dir, endpoint))
+				adviseRemoteUser(cmd.ErrOrStderr(), endpoint)
+			default:
+				text = exportLines(localVariables(dir, endpoint))
+			}
+			if err == nil {
+				_, err = cmd.OutOrStdout().Write(text)
+			}
+			return err
+		},
+	}
+	cmd.Flags().BoolVar(&remote, "remote", false, "print settings for another machine, from the daemon's --public-url")
+	// Not --kubeconfig, whose variable holds a path.
+	cmd.Flags().BoolVar(&printKubeconfig, "print-kubeconfig", false, "print the operator's kubeconfig in place of the variables")
+	return cmd
+}
+
+// sdkVariables sets every URL, as an SDK sends what it lacks a URL for to E2B's public service.
+func sdkVariables(gatewayURL, domain, apiKey string) []variable {
+	return []variable{
+		{"E2B_API_URL", gatewayURL},
+		{"E2B_SANDBOX_URL", gatewayURL},
+		{"E2B_VOLUME_API_URL", gatewayURL},
+		{"E2B_DOMAIN", domain},
+		{"E2B_API_KEY", apiKey},
+	}
+}
+
+func localVariables(dir *datadir.Dir, endpoint datadir.Endpoint) []variable {
+	variables := sdkVariables(endpoint.URL, endpoint.Domain, dir.APIKey)
+	if endpoint.CACertFile != "" {
+		variables = append(variables, variable{"NODE_EXTRA_CA_CERTS", endpoint.CACertFile})
+	}
+	variables = append(variables, variable{"KUBECONFIG", dir.KubeconfigPath()}, variable{variableOf(dataDirFlag), dir.Path})
+	// Left over from `env --remote`, these would win over the data folder.
+	for _, flag := range remoteFlags {
+		if os.Getenv(variableOf(flag)) != "" {
+			variables = append(variables, variable{variableOf(flag), ""})
+		}
+	}
+	return variables
+}
+
+func remoteVariables(dir *datadir.Dir, endpoint datadir.Endpoint) []variable {
+	return append(sdkVariables(endpoint.PublicURL, endpoint.Domain, dir.APIKey),
+		variable{variableOf(apiURLFlag), endpoint.PublicURL}, variable{variableOf(apiKeyFlag), dir.APIKey})
+}
+
+func exportLines(variables []variable) (text []byte) {
+	for _, v := range variables {
+		text = fmt.Appendf(text, "export %s=%s\n", v.name, shellQuote(v.value))
+	}
+	return text
+}
+
+// adviseRemoteUser names the files that variables cannot carry. Comments in
+// the output would break an unquoted eval.
+func adviseRemoteUser(stderr io.Writer, endpoint datadir.Endpoint) {
+	if endpoint.CACertFile != "" {
+		_, _ = fmt.Fprintln(stderr, "If the other machine does not trust the daemon's certificate, copy the certificate or its CA there, and name the copy in NODE_EXTRA_CA_CERTS and SSL_CERT_FILE.")
+	}
+	if _, err := remoteKubeHost(endpoint); err == nil {
+		_, _ = fmt.Fprintln(stderr, "For kubectl there, save the output of `coppice env --remote --print-kubeconfig`, and name the file in KUBECONFIG and COPPICE_KUBECONFIG.")
+	}
+}
+
+// remoteKubeHost is the host by which other machines reach the Kubernetes API.
+func remoteKubeHost(endpoint datadir.Endpoint) (string, error) {
+	host, _, err := net.SplitHostPort(endpoint.KubeListen)
+	address := net.ParseIP(host)
+	if err != nil || address.IsLoopback() || strings.EqualFold(host, "localhost") {
+		return "", errors.New("the Kubernetes API listens on loopback only: start the daemon with --kube-listen 0.0.0.0:6443")
+	}
+	if host != "" && !address.IsUnspecified() {
+		return host, nil
+	}
+	if endpoint.PublicURL == "" {
+		return "", errNoPublicURL
+	}
+	public, err := url.Parse(endpoint.PublicURL)
+	if err != nil {
+		return "", err
+	}
+	return public.Hostname(), nil
+}
+
+func remoteKubeconfig(dir *datadir.Dir, endpoint datadir.Endpoint) ([]byte, error) {
+	host, err := remoteKubeHost(endpoint)
+	if err != nil {
+		return nil, err
+	}
+	config, err := clientcmd.LoadFromFile(dir.KubeconfigPath())
+	if err != nil {
+		return nil, err
+	}
+	for _, cluster := range config.Clusters {
+		server, err := url.Parse(cluster.Server)
+		if err != nil {
+			return nil, err
+		}
+		// The certificate is sure to hold the name that local clients use.
+		cluster.TLSServerName = cmp.Or(cluster.TLSServerName, server.Hostname())
+		server.Host = net.JoinHostPort(host, server.Port())
+		cluster.Server = server.String()
+	}
+	return clientcmd.Write(*config)
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
+	"k8s.io/client-go/tools/clientcmd"
+
+	v1 "coppice.dev/coppice/apis/v1"
+)
+
+// answerTimeout bounds requests that a healthy daemon answers at once.
+const answerTimeout = 15 * time.Second
+
+var errNoKubeconfig = errors.New("the API URL names another machine, and there is no kubeconfig for it: " +
+	"save the output of `coppice env --remote --print-kubeconfig` from there, and name the file in COPPICE_KUBECONFIG")
+
+// kubeAPI is one installation's Kubernetes API, in the shape that kubectl's
+// commands take. Unlike kubectl's own, it has no fallback to ~/.kube, a pod's
+// service account or localhost:8080, and keeps no cache on disk.
+type kubeAPI struct {
+	loader    clientcmd.ClientConfig
+	config    *rest.Config
+	discovery discovery.CachedDiscoveryInterface
+}
+
+// connectKube returns the target's Kubernetes API, having seen that it is Coppice's.
+func (t *target) connectKube(ctx context.Context) (*kubeAPI, error) {
+	path, dataDir := t.kubeconfig, ""
+	if path == "" {
+		if t.apiURL != "" {
+			return nil, errNoKubeconfig
+		}
+		dir, _, err := openServed(*t.dataDir)
+		if err != nil {
+			return nil, err
+		}
+		path, dataDir = dir.KubeconfigPath(), dir.Path
+	}
+	api, err := loadKubeAPI(path, t.namespace)
+	if err != nil {
+		return nil, fmt.Errorf("read the kubeconfig %s: %w", path, err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	err = api.discovery.RESTClient().Get().AbsPath("/apis", v1.GroupVersion.String()).Do(ctx).Error()
+	if cause, ok := errors.AsType[*net.OpError](err); ok {
+		return nil, notAnswering(api.config.Host, dataDir, cause.Err)
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("%s, named in %s, does not serve %s: it is not a Coppice installation", api.config.Host, path, v1.GroupVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reach %s with the kubeconfig %s: %w", api.config.Host, path, err)
+	}
+	return api, nil
+}
+
+func loadKubeAPI(path, namespace string) (*kubeAPI, error) {
+	file, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: path}).Load()
+	if err != nil {
+		return nil, err
+	}
+	var overrides clientcmd.ConfigOverrides
+	overrides.Context.Namespace = namespace
+	loader := clientcmd.NewDefaultClientConfig(*file, &overrides)
+	config, err := loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
+		return nil, errors.New("it names no server")
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Left at its default, client-go would apply five objects a second.
+	config.QPS = -1
+	config.WarningHandler = rest.NewWarningWriter(os.Stderr, rest.WarningWriterOptions{Deduplicate: true})
+	client, err := discovery.NewDiscoveryClientForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	return &kubeAPI{loader: loader, config: config, discovery: memory.NewMemCacheClient(client)}, nil
+}
+
+func (k *kubeAPI) ToRawKubeConfigLoader() clientcmd.ClientConfig { return k.loader }
+
+func (k *kubeAPI) ToRESTConfig() (*rest.Config, error) { return rest.CopyConfig(k.config), nil }
+
+func (k *kubeAPI) ToDiscoveryClient() (discovery.CachedDiscoveryInterface, error) {
+	return k.discovery, nil
+}
+
+func (k *kubeAPI) ToRESTMapper() (meta.RESTMapper, error) {
+	return restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(k.discovery), k.discovery, nil), nil
+}

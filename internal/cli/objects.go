@@ -1,0 +1,104 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericiooptions"
+	kubeapply "k8s.io/kubectl/pkg/cmd/apply"
+	kubedelete "k8s.io/kubectl/pkg/cmd/delete"
+	kubedescribe "k8s.io/kubectl/pkg/cmd/describe"
+	kubeget "k8s.io/kubectl/pkg/cmd/get"
+	cmdutil "k8s.io/kubectl/pkg/cmd/util"
+)
+
+// everyKind is the category that holds all of Coppice's kinds.
+const everyKind = "coppice"
+
+// objectCommands are kubectl's apply, get, describe and delete, tied to one installation.
+func objectCommands(dataDir *string) []*cobra.Command {
+	// The factory is needed before flags are parsed, so api is filled in later.
+	api := new(kubeAPI)
+	factory := cmdutil.NewFactory(api)
+	streams := genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}
+
+	adopt := func(kubectl, ours *cobra.Command) *cobra.Command {
+		kubectl.Flags().VisitAll(func(flag *pflag.Flag) {
+			_ = kubectl.Flags().SetAnnotation(flag.Name, borrowed, []string{"kubectl"})
+			ours.Flags().AddFlag(flag)
+		})
+		to := &target{dataDir: dataDir}
+		to.addObjectFlags(ours.Flags())
+		// Objects need no gateway, but after `env --remote` these must not act on a local daemon.
+		ours.Flags().StringVar(&to.apiURL, apiURLFlag, "", "")
+		_ = ours.Flags().MarkHidden(apiURLFlag)
+		ours.RunE = func(cmd *cobra.Command, args []string) error {
+			connected, err := to.connectKube(cmd.Context())
+			if err != nil {
+				return err
+			}
+			*api = *connected
+			return runKubectl(cmd, kubectl.Run, withDefaultKinds(cmd, args))
+		}
+		return ours
+	}
+
+	return []*cobra.Command{
+		adopt(kubeapply.NewCmdApply("coppice", factory, streams), &cobra.Command{
+			Use:   "apply (-f FILE | -k FOLDER)",
+			Short: "Create or update objects from YAML or JSON",
+			Example: `  coppice apply -f sandbox.yaml
+  coppice apply -f manifests/ --dry-run=server
+  cat template.yaml | coppice apply -f -`,
+		}),
+		adopt(kubeget.NewCmdGet("coppice", factory, streams), &cobra.Command{
+			Use:   "get [KIND [NAME...] | KIND/NAME... | -f FILE]",
+			Short: "List objects, of every Coppice kind unless one is named",
+			Example: `  coppice get
+  coppice get sandboxes --watch
+  coppice get sandbox/demo -o yaml`,
+		}),
+		adopt(kubedescribe.NewCmdDescribe("coppice", factory, streams), &cobra.Command{
+			Use:   "describe [KIND [NAME...] | KIND/NAME... | -f FILE]",
+			Short: "Show objects in full, with their events",
+			Example: `  coppice describe sandbox demo
+  coppice describe templates`,
+		}),
+		adopt(kubedelete.NewCmdDelete(factory, streams), &cobra.Command{
+			Use:   "delete (KIND NAME... | KIND/NAME... | -f FILE)",
+			Short: "Delete objects, and wait until they are gone",
+			Example: `  coppice delete sandbox demo
+  coppice delete -f sandbox.yaml
+  coppice delete sandboxes -l team=search`,
+		}),
+	}
+}
+
+// withDefaultKinds lets get and describe show everything, where kubectl would
+// point to an api-resources command that coppice does not have.
+func withDefaultKinds(cmd *cobra.Command, args []string) []string {
+	named := len(args) > 0 || slices.ContainsFunc([]string{"filename", "kustomize", "raw"}, cmd.Flags().Changed)
+	if !named && (cmd.Name() == "get" || cmd.Name() == "describe") {
+		return []string{everyKind}
+	}
+	return args
+}
+
+// runKubectl returns at a signal, since kubectl's commands take no context.
+// They print their own errors and exit.
+func runKubectl(cmd *cobra.Command, run func(*cobra.Command, []string), args []string) error {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		run(cmd, args)
+	}()
+	select {
+	case <-done:
+		return nil
+	case <-cmd.Context().Done():
+		return context.Cause(cmd.Context())
+	}
+}

@@ -1,0 +1,81 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"coppice.dev/coppice/internal/datadir"
+)
+
+const (
+	dataDirFlag    = "data-dir"
+	kubeconfigFlag = "kubeconfig"
+	apiURLFlag     = "api-url"
+	apiKeyFlag     = "api-key"
+)
+
+// remoteFlags reach an installation without its data folder.
+var remoteFlags = []string{kubeconfigFlag, apiURLFlag, apiKeyFlag}
+
+// target is the installation that a command talks to. It never comes from
+// KUBECONFIG or E2B_*, which may well belong to some other service.
+type target struct {
+	dataDir    *string
+	kubeconfig string
+	namespace  string
+	apiURL     string
+	apiKey     string
+}
+
+func (t *target) addObjectFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&t.kubeconfig, kubeconfigFlag, "", "a Coppice kubeconfig to use in place of the data folder's")
+	flags.StringVarP(&t.namespace, "namespace", "n", "", "the namespace, in place of the kubeconfig's")
+}
+
+func (t *target) addGatewayFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&t.apiURL, apiURLFlag, "", "the gateway's URL, in place of the data folder's")
+	flags.StringVar(&t.apiKey, apiKeyFlag, "", "the API key, in place of the data folder's")
+}
+
+// openServed reads a data folder from which a daemon has served.
+func openServed(path string) (*datadir.Dir, datadir.Endpoint, error) {
+	var endpoint datadir.Endpoint
+	dir, err := datadir.Open(path)
+	if err == nil {
+		endpoint, err = dir.Endpoint()
+	}
+	if errors.Is(err, datadir.ErrNoInstallation) || errors.Is(err, datadir.ErrNeverServed) {
+		err = fmt.Errorf("%w: %s, or name the right folder with --data-dir", err, howToStart(path))
+	}
+	return dir, endpoint, err
+}
+
+func howToStart(dataDir string) string {
+	if dataDir == datadir.Default() {
+		return "start the daemon with `coppice serve`"
+	}
+	return "start the daemon with `coppice serve --data-dir " + shellQuote(dataDir) + "`"
+}
+
+// notAnswering explains a failure to connect. dataDir is empty for another machine's daemon.
+func notAnswering(address, dataDir string, cause error) error {
+	advice := "check that `coppice serve` is running there"
+	if dataDir != "" {
+		advice = howToStart(dataDir)
+	}
+	return fmt.Errorf("no Coppice daemon answers at %s (%w): %s", address, cause, advice)
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
+
+// shellQuote makes text one word of a POSIX shell.
+func shellQuote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

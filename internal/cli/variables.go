@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// borrowed annotates kubectl's own flags. They have no variables: one such as
+// COPPICE_ALL would change what every later delete does.
+const borrowed = "coppice.dev/borrowed"
+
+func variableOf(flag string) string {
+	return "COPPICE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+func hasVariable(flag *pflag.Flag) bool {
+	return flag.Annotations[borrowed] == nil && flag.Annotations[cobra.FlagSetByCobraAnnotation] == nil
+}
+
+// applyVariables sets each flag that the command line left out from its
+// variable. An empty variable counts as unset.
+func applyVariables(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	// A typed --data-dir picks the installation, whatever an earlier `coppice env` exported.
+	typedDataDir := flags.Changed(dataDirFlag)
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		value := os.Getenv(variableOf(flag.Name))
+		if value == "" || flag.Changed || !hasVariable(flag) || typedDataDir && slices.Contains(remoteFlags, flag.Name) {
+			return
+		}
+		if err := flags.Set(flag.Name, value); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", variableOf(flag.Name), err))
+		}
+	})
+	return errors.Join(errs...)
+}
+
+func nameVariablesInHelp(cmd *cobra.Command) {
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if hasVariable(flag) {
+			flag.Usage += " [$" + variableOf(flag.Name) + "]"
+		}
+	})
+	for _, child := range cmd.Commands() {
+		nameVariablesInHelp(child)
+	}
+}
