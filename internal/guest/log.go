@@ -78,13 +78,13 @@ func (l *commandLog) entries() []agentapi.LogEntry {
 		kind outputKind
 	}
 	unfinished := map[source][]byte{}
-	entries := []agentapi.LogEntry{}
+	entries := logPage{}
 	for _, r := range records {
 		fields := map[string]string{"pid": strconv.FormatUint(uint64(r.pid), 10)}
 		maps.Copy(fields, r.fields)
 		emit := func(line []byte) {
 			if len(entries) == 2*maxLogEntries {
-				entries = slices.Delete(entries, 0, maxLogEntries)
+				entries = entries.withoutOldOutput(len(entries) - maxLogEntries)
 			}
 			entries = append(entries, agentapi.LogEntry{Time: r.time, Level: r.level, Message: string(line), Fields: fields})
 		}
@@ -96,7 +96,7 @@ func (l *commandLog) entries() []agentapi.LogEntry {
 		from := source{r.pid, r.kind}
 		unfinished[from] = cutLines(append(unfinished[from], r.text...), emit)
 	}
-	return entries[max(0, len(entries)-maxLogEntries):]
+	return entries.withoutOldOutput(len(entries) - maxLogEntries).withinReplyLimit()
 }
 
 // cutLines emits text's complete lines, long ones in pieces, and returns the rest.
@@ -117,16 +117,39 @@ func cutLines(text []byte, emit func([]byte)) []byte {
 	}
 }
 
-// newestThatFit drops old entries until the JSON of the rest is within the protocol's bound.
-func newestThatFit(entries []agentapi.LogEntry) []agentapi.LogEntry {
-	size := len("[]")
-	for i, entry := range slices.Backward(entries) {
-		encoded, _ := json.Marshal(entry)
-		if size += len(encoded) + len(","); size > agentapi.MaxLogsBytes {
-			return entries[i+1:]
+// A logPage is a reply in the making. It makes room by dropping output, never events.
+type logPage []agentapi.LogEntry
+
+func isOutput(entry agentapi.LogEntry) bool { return entry.Fields["stream"] != "" }
+
+func (p logPage) withoutOldOutput(lines int) logPage {
+	kept := p[:0]
+	for _, entry := range p {
+		if lines > 0 && isOutput(entry) {
+			lines--
+		} else {
+			kept = append(kept, entry)
 		}
 	}
-	return entries
+	return kept
+}
+
+// withinReplyLimit is needed because JSON can take six bytes for one.
+func (p logPage) withinReplyLimit() logPage {
+	excess := len("[]") - agentapi.MaxLogsBytes
+	var lineSizes []int
+	for _, entry := range p {
+		encoded, _ := json.Marshal(entry)
+		excess += len(encoded) + len(",")
+		if isOutput(entry) {
+			lineSizes = append(lineSizes, len(encoded))
+		}
+	}
+	lines := 0
+	for ; excess > 0 && lines < len(lineSizes); lines++ {
+		excess -= lineSizes[lines]
+	}
+	return p.withoutOldOutput(lines)
 }
 
 // commandLine shows argv on one line, shortened if need be.

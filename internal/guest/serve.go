@@ -124,7 +124,7 @@ func (a *agent) servePlain(w http.ResponseWriter, r *http.Request) error {
 	case "PUT " + agentapi.ConfigPath:
 		return a.settings.replace(w, r)
 	case "GET " + agentapi.LogsPath:
-		writeJSON(w, http.StatusOK, newestThatFit(a.log.entries()))
+		writeJSON(w, http.StatusOK, a.log.entries())
 	case "GET " + agentapi.DialPath:
 		return tunnel(w, r)
 	default:
