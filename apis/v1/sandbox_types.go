@@ -32,7 +32,12 @@ const (
 // Lifecycle bounds the life of a Sandbox.
 type Lifecycle struct {
 	// Timeout is how long the sandbox lives, counted from status.startedAt, such
-	// as 90s or 1h30m. Without it the sandbox lives until it is deleted.
+	// as 90s or 1h30m. A plain number is refused. Without a timeout the sandbox
+	// lives until it is deleted.
+	// ---
+	// The schema lets a number through so that admission can refuse it with the fix.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:XIntOrString
 	// +optional
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
 

@@ -96,8 +96,9 @@ spec:
                   timeout:
                     description: |-
                       Timeout is how long the sandbox lives, counted from status.startedAt, such
-                      as 90s or 1h30m. Without it the sandbox lives until it is deleted.
-                    type: string
+                      as 90s or 1h30m. A plain number is refused. Without a timeout the sandbox
+                      lives until it is deleted.
+                    x-kubernetes-int-or-string: true
                 type: object
               metadata:
                 additionalProperties:
@@ -123,24 +124,26 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: CPU is the most processor time it may use, in cores,
-                      such as "2" or 500m. The default is 2.
+                    description: |-
+                      CPU is the most processor time it may use, in cores, such as 2, 0.5 or 500m:
+                      from 10m to 1024. The default is 2.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   disk:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Disk is how much it may write on top of its template,
-                      such as 10Gi. The default is 4Gi.
+                    description: |-
+                      Disk is how much it may write on top of its template, such as 10Gi: from
+                      16Mi to 64Ti. The default is 4Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is the most memory it may use, such as 1Gi.
-                      The default is 512Mi.
+                    description: 'Memory is the most memory it may use, such as 1Gi:
+                      from 32Mi to 16Ti. The default is 512Mi.'
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   processes:
@@ -256,24 +259,26 @@ spec:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: CPU is the most processor time it may use, in cores,
-                      such as "2" or 500m. The default is 2.
+                    description: |-
+                      CPU is the most processor time it may use, in cores, such as 2, 0.5 or 500m:
+                      from 10m to 1024. The default is 2.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   disk:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Disk is how much it may write on top of its template,
-                      such as 10Gi. The default is 4Gi.
+                    description: |-
+                      Disk is how much it may write on top of its template, such as 10Gi: from
+                      16Mi to 64Ti. The default is 4Gi.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   memory:
                     anyOf:
                     - type: integer
                     - type: string
-                    description: Memory is the most memory it may use, such as 1Gi.
-                      The default is 512Mi.
+                    description: 'Memory is the most memory it may use, such as 1Gi:
+                      from 32Mi to 16Ti. The default is 512Mi.'
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                   processes:

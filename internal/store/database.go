@@ -1,0 +1,151 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/client/pkg/v3/fileutil"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/client/v3/kubernetes"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/raft/v3/raftpb"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/feature"
+)
+
+// database is a single etcd member that opens no socket.
+type database struct {
+	etcd      *embed.Etcd
+	lock      *fileutil.LockedFile
+	compacted atomic.Int64
+}
+
+func openDatabase(ctx context.Context, dir string) (*database, error) {
+	// etcd itself would wait for ever on a database that is open elsewhere.
+	lock, err := fileutil.TryLockFile(dir+".lock", os.O_CREATE|os.O_WRONLY, 0o600)
+	if errors.Is(err, fileutil.ErrLocked) {
+		return nil, fmt.Errorf("%s is in use by another store", dir)
+	} else if err != nil {
+		return nil, err
+	}
+	etcd, err := embed.StartEtcd(etcdConfig(dir))
+	if err != nil {
+		_ = lock.Close()
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	d := &database{etcd: etcd, lock: lock}
+	if err := errors.Join(d.lead(ctx), d.declareWatchProgress(ctx)); err != nil {
+		d.close()
+		return nil, fmt.Errorf("open %s: %w", dir, err)
+	}
+	return d, nil
+}
+
+func etcdConfig(dir string) *embed.Config {
+	config := embed.NewConfig()
+	config.Dir = dir
+	config.ListenPeerUrls, config.ListenClientUrls = nil, nil
+	config.EnableGRPCGateway = false
+	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(etcdLogger())
+	// A lone member has no peers to hear from or catch up, so timers only cost idle CPU.
+	config.TickMs, config.ElectionMs = 500, 2500
+	config.SnapshotCatchUpEntries = 100
+	config.MaxWalFiles, config.MaxSnapFiles = 2, 2
+	// Each write is already durable in the log; this only paces the copy into the database file.
+	config.BackendBatchInterval = 500 * time.Millisecond
+	config.MaxRequestBytes = 2 * MaxRequestBytes
+	// etcd's own quota refuses every put, and deleting an object with a finalizer is a put. See space.
+	config.QuotaBackendBytes = -1
+	return config
+}
+
+// lead has the member elect itself now, rather than after a random election timeout.
+func (d *database) lead(ctx context.Context) error {
+	server := d.etcd.Server
+	self := uint64(server.MemberID())
+	return wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		select {
+		case <-server.ReadyNotify():
+			return true, nil
+		case <-server.StopNotify():
+			return false, errStopped
+		default:
+		}
+		if server.Lead() == self {
+			return false, nil
+		}
+		return false, server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
+	})
+}
+
+// client returns a new client. Each resource needs its own: watches of one client
+// share a stream, and one that waits for a future revision stalls progress for all.
+func (d *database) client() *kubernetes.Client {
+	client := &kubernetes.Client{Client: v3client.New(d.etcd.Server)}
+	client.Kubernetes = client
+	return client
+}
+
+// withEndpoint gives the API server an endpoint to probe. Without one it decides
+// that etcd cannot report watch progress, and refuses streaming lists.
+type withEndpoint struct{ clientv3.Maintenance }
+
+func (withEndpoint) Endpoints() []string { return []string{"in-process"} }
+
+func (d *database) declareWatchProgress(ctx context.Context) error {
+	client := d.client()
+	defer func() { _ = client.Close() }()
+	checker := feature.DefaultFeatureSupportChecker
+	checker.CheckClient(context.WithoutCancel(ctx), withEndpoint{client.Maintenance}, storage.RequestWatchProgress)
+	return wait.PollUntilContextCancel(ctx, time.Millisecond, true, func(context.Context) (bool, error) {
+		return checker.Supports(storage.RequestWatchProgress), nil
+	})
+}
+
+func (d *database) revision() int64 { return d.etcd.Server.KV().Rev() }
+
+// CompactRevision tells the watch caches which history they may drop too.
+func (d *database) CompactRevision() int64 { return d.compacted.Load() }
+
+// compact drops the history before revision. It writes no key, so a store at rest stays at rest.
+func (d *database) compact(ctx context.Context, revision int64) error {
+	if revision <= d.compacted.Load() {
+		return nil
+	}
+	_, err := d.etcd.Server.Compact(ctx, &etcdserverpb.CompactionRequest{Revision: revision, Physical: true})
+	if err != nil && !errors.Is(err, mvcc.ErrCompacted) {
+		return err
+	}
+	d.compacted.Store(revision)
+	// Freed pages count as free only once later transactions have closed.
+	for range 2 {
+		d.etcd.Server.Backend().ForceCommit()
+	}
+	return nil
+}
+
+func (d *database) usedBytes() int64  { return d.etcd.Server.Backend().SizeInUse() }
+func (d *database) fileBytes() int64  { return d.etcd.Server.Backend().Size() }
+func (d *database) defragment() error { return d.etcd.Server.Defragment() }
+
+func (d *database) stopped() bool {
+	select {
+	case <-d.etcd.Server.StopNotify():
+		return true
+	default:
+		return false
+	}
+}
+
+func (d *database) close() {
+	d.etcd.Close()
+	_ = d.lock.Close()
+}

@@ -1,0 +1,71 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+)
+
+func logger() *slog.Logger { return slog.Default() }
+
+// routine marks what the libraries log as errors although the operator has nothing to mend:
+// a client hung up, or sent something that it was told is wrong.
+var routine = []string{
+	context.Canceled.Error(),
+	http.ErrHandlerTimeout.Error(),
+	"Post-timeout activity",
+	"Timeout or abort while handling",
+	"failed to update managedFields",
+	"failed to create typed patch object",
+}
+
+// routeLibraryLogs sends klog, which is global, to slog: errors as errors and all else as debug lines.
+var routeLibraryLogs = sync.OnceFunc(func() { klog.SetLogger(logr.New(librarySink{})) })
+
+type librarySink struct{ values []any }
+
+func (librarySink) Init(logr.RuntimeInfo)          {}
+func (s librarySink) WithName(string) logr.LogSink { return s }
+
+func (librarySink) Enabled(verbosity int) bool {
+	return verbosity == 0 && logger().Enabled(context.Background(), slog.LevelDebug)
+}
+
+func (s librarySink) WithValues(values ...any) logr.LogSink {
+	return librarySink{slices.Concat(s.values, values)}
+}
+
+func (s librarySink) Info(_ int, message string, values ...any) {
+	logger().Debug(strings.TrimSpace(message), slices.Concat(s.values, values)...)
+}
+
+func (s librarySink) Error(err error, message string, values ...any) {
+	level, text := slog.LevelError, fmt.Sprint(message, err)
+	if slices.ContainsFunc(routine, func(mark string) bool { return strings.Contains(text, mark) }) {
+		level = slog.LevelDebug
+	}
+	if err != nil {
+		values = slices.Concat([]any{"err", err}, values)
+	}
+	logger().Log(context.Background(), level, strings.TrimSpace(message), slices.Concat(s.values, values)...)
+}
+
+// etcdLogger passes on errors only: etcd warns about every request that takes 100 ms.
+func etcdLogger() *zap.Logger {
+	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " "})
+	output := slog.NewLogLogger(logger().Handler().WithAttrs([]slog.Attr{slog.String("from", "etcd")}), slog.LevelError)
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(output.Writer()), zapcore.ErrorLevel))
+}
+
+// connectionLog takes failed handshakes, which any port scan causes.
+func connectionLog() *log.Logger { return slog.NewLogLogger(logger().Handler(), slog.LevelDebug) }

@@ -1,0 +1,226 @@
+// Package store is the Kubernetes API that holds all desired state: embedded
+// etcd, the API server, garbage collection and upkeep. It is not offered to other programs.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	// DefaultQuotaBytes is the quota when Options names none.
+	DefaultQuotaBytes = 2 << 30
+	// MinQuotaBytes leaves room for the CRDs and one object of the largest size.
+	MinQuotaBytes = 4 << 20
+	// MaxRequestBytes bounds the body of a request.
+	MaxRequestBytes = 2 << 20
+
+	startTimeout = 2 * time.Minute
+)
+
+// Options say where a store lives and listens.
+type Options struct {
+	// Dir is a folder that only this store uses.
+	Dir string
+	// Listen is the TLS address. Empty means a loopback port that is chosen at
+	// the first start and reused while it is free.
+	Listen string
+	// PublicHosts are further names and addresses for the serving certificate.
+	PublicHosts []string
+	// QuotaBytes bounds the stored objects. Zero means DefaultQuotaBytes.
+	QuotaBytes int64
+	// Version is the product's version, which `kubectl version` shows.
+	Version string
+}
+
+// tuning holds what only tests change.
+type tuning struct {
+	upkeepEvery time.Duration
+	history     time.Duration
+	eventTTL    time.Duration
+	diskReserve int64
+}
+
+var defaultTuning = tuning{
+	upkeepEvery: 10 * time.Second,
+	history:     5 * time.Minute,
+	eventTTL:    time.Hour,
+	// More than one 64 MiB log segment, because etcd dies if it cannot allocate the next.
+	diskReserve: 96 << 20,
+}
+
+// Store is a running API server and its database.
+type Store struct {
+	database   *database
+	space      *space
+	transport  *transport
+	kubeconfig []byte
+
+	closers   []func() // run last to first
+	closeOnce sync.Once
+}
+
+// Start returns once every kind is served and the namespace default exists.
+// ctx bounds only the start: the store runs until Close.
+func Start(ctx context.Context, options Options) (*Store, error) {
+	return start(ctx, options, defaultTuning)
+}
+
+func start(ctx context.Context, options Options, tuning tuning) (*Store, error) {
+	if options.QuotaBytes == 0 {
+		options.QuotaBytes = DefaultQuotaBytes
+	}
+	if options.QuotaBytes < MinQuotaBytes {
+		return nil, fmt.Errorf("a store quota of %d bytes is too small: the least is %s", options.QuotaBytes, formatBytes(MinQuotaBytes))
+	}
+	routeLibraryLogs()
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	s := &Store{}
+	if err := s.open(ctx, options, tuning); err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("start the store: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Store) open(ctx context.Context, options Options, tuning tuning) error {
+	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+		return err
+	}
+	listener, err := listen(options)
+	if err != nil {
+		return err
+	}
+	s.onClose(func() { _ = listener.Close() })
+	credentials, err := loadCredentials(options.Dir)
+	if err != nil {
+		return err
+	}
+	tlsConfig, err := credentials.servingConfig(certificateHosts(listener, options))
+	if err != nil {
+		return err
+	}
+	if s.kubeconfig, err = credentials.kubeconfig(dialAddress(listener)); err != nil {
+		return err
+	}
+
+	if s.database, err = openDatabase(ctx, filepath.Join(options.Dir, "etcd")); err != nil {
+		return err
+	}
+	s.onClose(s.database.close)
+	secrets, err := loadSecretCipher(ctx, options.Dir, s.database)
+	if err != nil {
+		return err
+	}
+	s.space = &space{database: s.database, dir: options.Dir, quota: options.QuotaBytes, tuning: tuning}
+
+	crds, err := embeddedCRDs()
+	if err != nil {
+		return err
+	}
+	s.transport = &transport{}
+	self := s.transport.config(storeUser)
+	objects, err := metadata.NewForConfig(self)
+	if err != nil {
+		return err
+	}
+	kinds := servedKinds(crds)
+	collector := newCollector(objects, kinds)
+	s.onClose(collector.queue.ShutDown)
+	backend := &backend{database: s.database, secrets: secrets, space: s.space, namespaces: &namespaceGate{objects: objects}, collector: collector}
+	server, err := newServer(serverOptions{
+		backend: backend, crds: crds, self: self, token: credentials.token, address: dialAddress(listener),
+		version: options.Version, eventTTL: tuning.eventTTL, healthy: s.Healthy,
+	})
+	s.onClose(backend.close)
+	if err != nil {
+		return err
+	}
+
+	serving, stopServing := context.WithCancel(context.Background())
+	s.transport.handler, s.transport.serving = server.Handler, serving
+	s.onClose(func() {
+		server.NonLongRunningRequestWaitGroup.Wait()
+		stopServing()
+	})
+	server.PrepareRun()
+	if err := installCRDs(ctx, self, crds); err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) { server.RunPostStartHooks(ctx) })
+	if err := awaitKinds(ctx, self, crds); err != nil {
+		return err
+	}
+	if err := ensureDefaultNamespace(ctx, self); err != nil {
+		return err
+	}
+	if err := collector.scan(ctx); err != nil {
+		return err
+	}
+	s.background(collector.run)
+	s.background(func(ctx context.Context) { collector.rescan(ctx, s.Revision) })
+	s.background(s.space.maintain)
+
+	public := &http.Server{Handler: server.Handler, TLSConfig: tlsConfig, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second, ErrorLog: connectionLog()}
+	s.background(func(ctx context.Context) {
+		context.AfterFunc(ctx, func() { _ = public.Close() })
+		if err := public.ServeTLS(listener, "", ""); !errors.Is(err, http.ErrServerClosed) {
+			logger().Error("the Kubernetes API stopped listening", "err", err)
+		}
+	})
+	return nil
+}
+
+func (s *Store) onClose(closer func()) { s.closers = append(s.closers, closer) }
+
+// background runs work until Close, which waits for it.
+func (s *Store) background(work func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { work(ctx) })
+	s.onClose(func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+// Config is for clients in this process. Their requests pass through the whole
+// API server, but through no socket and no rate limit.
+func (s *Store) Config() *rest.Config { return s.transport.config(daemonUser) }
+
+// Kubeconfig is the operator's. It stays valid across restarts while the address does.
+func (s *Store) Kubeconfig() []byte { return slices.Clone(s.kubeconfig) }
+
+// Revision rises by one with every write, and at no other time.
+func (s *Store) Revision() int64 { return s.database.revision() }
+
+// Healthy says why the store cannot take new objects, or is nil.
+func (s *Store) Healthy() error {
+	if s.database.stopped() {
+		return errStopped
+	}
+	return s.space.check()
+}
+
+// Close ends all watches, lets writes in flight finish and closes the database.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		for _, closer := range slices.Backward(s.closers) {
+			closer()
+		}
+	})
+	return nil
+}
+
+var errStopped = errors.New("the store has stopped")
