@@ -29,6 +29,8 @@ type Config struct {
 	Installation ID
 	// Dir is a folder, closed to other users, for the driver's own files.
 	Dir string
+	// ImageDir is the folder for images. A self-test shares it with the installation that built them.
+	ImageDir string
 	// GuestBinary is the path of coppice-guest.
 	GuestBinary string
 	// Subnet4 and Subnet6 hold the sandboxes' addresses.
@@ -37,15 +39,25 @@ type Config struct {
 	Step func(name string)
 }
 
-// Driver is one host. Closing it leaves every instance running.
+// Reached reports a finished change to Step.
+func (c Config) Reached(step string) {
+	if c.Step != nil {
+		c.Step(step)
+	}
+}
+
+// Driver is one host. Opening it changes nothing, and closing it leaves every instance running.
 type Driver interface {
+	// Setup readies the host to make disks and start instances. Images and removals work without it.
+	Setup(ctx context.Context) error
+	// Capabilities is valid after Setup.
 	Capabilities() Capabilities
 	Images() Images
 	Storage() Storage
 	Leases() Leases
 	Runtime() Runtime
 	Network() Network
-	// Purge removes what the installation shares among instances, once those are gone.
+	// Purge removes every disk and all that the instances shared, once none runs or has a link.
 	Purge(ctx context.Context) error
 	Close() error
 }

@@ -2,6 +2,9 @@ package hostdriver
 
 import (
 	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
 	"strings"
 )
 
@@ -23,6 +26,21 @@ func ParseID(text string) (ID, bool) {
 		return "", false
 	}
 	return ID(text), true
+}
+
+// IDsIn returns the entries of a folder that are named by an ID. A missing folder has none.
+func IDsIn(dir string) ([]ID, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var ids []ID
+	for _, entry := range entries {
+		if id, ok := ParseID(entry.Name()); ok {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
 }
 
 // Slot is a number that one instance on the whole host holds. Its addresses and UID range follow from it.

@@ -44,6 +44,8 @@ type Runtime interface {
 	Destroy(ctx context.Context, id ID) error
 	// List returns every instance of which anything is left.
 	List(ctx context.Context) ([]ID, error)
+	// Room fails with ErrFull when the memory really in use leaves none for a new sandbox. It is quick.
+	Room(ctx context.Context) error
 }
 
 // Instance is a handle on a running instance.

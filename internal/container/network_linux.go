@@ -1,0 +1,57 @@
+package container
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// configureNetwork prepares the namespace for the link that the host adds later.
+func configureNetwork(nameserver string) error {
+	if err := errors.Join(unix.Sethostname([]byte(Hostname)), raiseLoopback()); err != nil {
+		return fmt.Errorf("configuring the network: %w", err)
+	}
+	for name, value := range map[string]string{
+		// With these, ping and low ports need no capability.
+		"ipv4/ping_group_range":           "0 65535",
+		"ipv4/ip_unprivileged_port_start": "0",
+		// The host assigns addresses, so autoconfiguration would only cost time.
+		"ipv6/conf/default/addr_gen_mode": "1",
+		"ipv6/conf/default/accept_ra":     "0",
+	} {
+		if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	for name, content := range map[string]string{
+		"resolv.conf": "nameserver " + nameserver + "\n",
+		"hostname":    Hostname + "\n",
+		"hosts":       "127.0.0.1\tlocalhost\n127.0.1.1\t" + Hostname + "\n::1\tip6-localhost ip6-loopback\n",
+	} {
+		// Bound from memory, so that starting needs no room on the disk.
+		source := "/run/coppice/" + name
+		if err := os.WriteFile(source, []byte(content), 0o644); err != nil {
+			return err
+		}
+		// A sandbox whose files lack the target must still start.
+		_ = unix.Mount(source, "/etc/"+name, "", unix.MS_BIND, "")
+	}
+	return nil
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(socket) }()
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
