@@ -1,0 +1,91 @@
+package controllers
+
+import (
+	"errors"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/reconcilers"
+)
+
+// maxMessageBytes keeps a tool's long output from making a status that the store refuses.
+const maxMessageBytes = 4096
+
+// verdict is the outcome of one pass, from which the conditions and the requeue follow.
+type verdict struct {
+	// ready is whether the object can be used, which it may be while err says what is still amiss.
+	ready           bool
+	reason, message string
+	err             error
+}
+
+// problem returns the verdict's error as a Failure, or nil.
+func (v verdict) problem() *reconcilers.Failure {
+	if v.err == nil {
+		return nil
+	}
+	problem := reconcilers.Failure{Reason: v1.ReasonHostError, Message: v.err.Error() + "; this is being tried again"}
+	if failure, expected := errors.AsType[*reconcilers.Failure](v.err); expected {
+		problem = *failure
+	}
+	problem.Message = strings.ToValidUTF8(problem.Message[:min(len(problem.Message), maxMessageBytes)], "")
+	return &problem
+}
+
+// apply sets the kstatus conditions.
+func (v verdict) apply(conditions *[]metav1.Condition, generation int64) {
+	ready := metav1.Condition{Type: v1.ConditionReady, Status: metav1.ConditionFalse, Reason: v.reason, Message: v.message, ObservedGeneration: generation}
+	problem, raised := v.problem(), ""
+	if v.ready {
+		ready.Status = metav1.ConditionTrue
+	} else if problem != nil {
+		ready.Reason, ready.Message = problem.Reason, problem.Message
+	}
+	meta.SetStatusCondition(conditions, ready)
+	if problem != nil {
+		if raised = v1.ConditionReconciling; problem.Stalled {
+			raised = v1.ConditionStalled
+		}
+		meta.SetStatusCondition(conditions, metav1.Condition{
+			Type: raised, Status: metav1.ConditionTrue, Reason: problem.Reason, Message: problem.Message, ObservedGeneration: generation,
+		})
+	}
+	for _, abnormal := range []string{v1.ConditionReconciling, v1.ConditionStalled} {
+		if abnormal != raised {
+			meta.RemoveStatusCondition(conditions, abnormal)
+		}
+	}
+}
+
+// announce records an Event for a problem that the conditions before did not show.
+func (v verdict) announce(events record.EventRecorder, object client.Object, before []metav1.Condition) {
+	problem := v.problem()
+	if problem == nil {
+		return
+	}
+	for _, condition := range before {
+		if condition.Reason == problem.Reason {
+			return
+		}
+	}
+	kind := corev1.EventTypeWarning
+	if problem.Reason == v1.ReasonBuilding || problem.Reason == v1.ReasonInUse {
+		kind = corev1.EventTypeNormal
+	}
+	events.Event(object, kind, problem.Reason, problem.Message)
+}
+
+// result waits out an expected failure, and hands any other to the queue's backoff.
+func (v verdict) result() (reconcile.Result, error) {
+	if failure, expected := errors.AsType[*reconcilers.Failure](v.err); expected {
+		return reconcile.Result{RequeueAfter: failure.RetryAfter}, nil
+	}
+	return reconcile.Result{}, v.err
+}

@@ -1,0 +1,182 @@
+package controllers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/reconcilers"
+)
+
+const (
+	templateWorkers = 2
+	builtinWarm     = 4
+	maxNamedUsers   = 5
+)
+
+type templateController struct {
+	client client.Client
+	host   *reconcilers.Host
+	events record.EventRecorder
+}
+
+func (c *templateController) register(mgr manager.Manager, wakeups *Wakeups) error {
+	// Any template may be another's source or user, and there are few.
+	all := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request { return c.all(ctx) })
+	deleting := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, _ client.Object) []reconcile.Request {
+		return c.matching(ctx, func(template *v1.Template) bool { return template.DeletionTimestamp != nil })
+	})
+	onlyDeletions := predicate.Funcs{
+		CreateFunc: func(event.CreateEvent) bool { return false },
+		UpdateFunc: func(event.UpdateEvent) bool { return false },
+	}
+	return builder.ControllerManagedBy(mgr).
+		For(&v1.Template{}).
+		Watches(&v1.Template{}, all, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1.Sandbox{}, deleting, builder.WithPredicates(onlyDeletions)).
+		WatchesRawSource(&wakeups.templates).
+		WithOptions(controllerOptions(templateWorkers)).
+		Complete(c)
+}
+
+func (c *templateController) all(ctx context.Context) []reconcile.Request {
+	return c.matching(ctx, func(*v1.Template) bool { return true })
+}
+
+func (c *templateController) matching(ctx context.Context, match func(*v1.Template) bool) []reconcile.Request {
+	var list v1.TemplateList
+	if err := c.client.List(ctx, &list, client.UnsafeDisableDeepCopy); err != nil {
+		log.FromContext(ctx).Error(err, "listing templates")
+	}
+	var requests []reconcile.Request
+	for i := range list.Items {
+		if match(&list.Items[i]) {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&list.Items[i])})
+		}
+	}
+	return requests
+}
+
+// CreateBuiltins adds the built-in Templates that the store lacks, and leaves those that it has as they are.
+func CreateBuiltins(ctx context.Context, store client.Client, uncached client.Reader, builtins ...string) error {
+	for _, name := range builtins {
+		template := &v1.Template{
+			ObjectMeta: metav1.ObjectMeta{Namespace: v1.BuiltinNamespace, Name: name},
+			Spec:       v1.TemplateSpec{Source: v1.TemplateSource{Builtin: name}, Warm: builtinWarm},
+		}
+		// Asking first lets the daemon start on a store that is too full for writes.
+		err := uncached.Get(ctx, client.ObjectKeyFromObject(template), &v1.Template{})
+		if apierrors.IsNotFound(err) {
+			err = client.IgnoreAlreadyExists(store.Create(ctx, template))
+		}
+		if err != nil {
+			return fmt.Errorf("creating template %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (c *templateController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var template v1.Template
+	err := c.client.Get(ctx, request.NamespacedName, &template)
+	if apierrors.IsNotFound(err) {
+		c.host.DropPool(request.NamespacedName)
+		if request.Namespace == v1.BuiltinNamespace && slices.Contains(c.host.Builtins(), request.Name) {
+			return reconcile.Result{}, CreateBuiltins(ctx, c.client, c.client, request.Name)
+		}
+		return reconcile.Result{}, nil
+	}
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	if template.DeletionTimestamp != nil {
+		return reconcile.Result{}, c.finalize(ctx, &template)
+	}
+
+	state, err := c.host.ReconcileTemplate(&template, templateLookup(ctx, c.client))
+	outcome := verdict{ready: state.Revision != nil, reason: v1.ReasonBuilt, message: "sandboxes can start from it", err: err}
+	if err := c.writeStatus(ctx, &template, state, outcome); err != nil {
+		return reconcile.Result{}, ignoreStale(err)
+	}
+	return outcome.result()
+}
+
+func (c *templateController) finalize(ctx context.Context, template *v1.Template) error {
+	c.host.DropPool(client.ObjectKeyFromObject(template))
+	users, err := c.users(ctx, template)
+	if err != nil {
+		return err
+	}
+	if len(users) == 0 {
+		return removeFinalizer(ctx, c.client, template)
+	}
+	slices.Sort(users)
+	if len(users) > maxNamedUsers {
+		users = append(users[:maxNamedUsers], "others")
+	}
+	return ignoreStale(c.writeStatus(ctx, template, reconcilers.TemplateState{}, verdict{err: &reconcilers.Failure{
+		Reason: v1.ReasonInUse, Message: "its deletion waits for those that use it; delete " + strings.Join(users, ", "),
+	}}))
+}
+
+// users names the sandboxes that started from the template and the templates whose source it is.
+func (c *templateController) users(ctx context.Context, template *v1.Template) ([]string, error) {
+	var sandboxes v1.SandboxList
+	if err := c.client.List(ctx, &sandboxes, client.MatchingFields{templateIndex: template.Name}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	var templates v1.TemplateList
+	if err := c.client.List(ctx, &templates, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, err
+	}
+	var users []string
+	lookup := templateLookup(ctx, c.client)
+	add := func(kind string, user client.Object) {
+		// The name may mean another template in the user's namespace.
+		if meant, err := lookup(user.GetNamespace(), template.Name); err != nil || (meant != nil && meant.UID == template.UID) {
+			users = append(users, kind+" "+client.ObjectKeyFromObject(user).String())
+		}
+	}
+	for i := range sandboxes.Items {
+		add("sandbox", &sandboxes.Items[i])
+	}
+	for i := range templates.Items {
+		// One that is going too is no reason to wait, and templates that name each other would wait for ever.
+		if other := &templates.Items[i]; other.Spec.Source.Template == template.Name && other.DeletionTimestamp == nil {
+			add("template", other)
+		}
+	}
+	return users, nil
+}
+
+func (c *templateController) writeStatus(ctx context.Context, template *v1.Template, state reconcilers.TemplateState, outcome verdict) error {
+	status, before := &template.Status, template.Status.DeepCopy()
+	*status = v1.TemplateStatus{ObservedGeneration: template.Generation, Warm: state.Warm, Conditions: status.Conditions}
+	if state.Revision != nil {
+		status.Revision, status.Resources = state.Revision.Digest(), state.Revision.Size.Resources()
+	}
+	outcome.apply(&status.Conditions, template.Generation)
+	if equality.Semantic.DeepEqual(before, status) {
+		return nil
+	}
+	if err := c.client.Status().Update(ctx, template); err != nil {
+		return err
+	}
+	outcome.announce(c.events, template, before.Conditions)
+	return nil
+}

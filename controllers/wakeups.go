@@ -1,0 +1,75 @@
+package controllers
+
+import (
+	"context"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// Wakeups carries a host's news to the controllers' queues. News that comes
+// before a controller starts is dropped, since its first pass sees every object.
+type Wakeups struct {
+	sandboxes, templates wakeSource
+}
+
+// WakeSandbox asks for a pass over one Sandbox.
+func (w *Wakeups) WakeSandbox(key types.NamespacedName) {
+	w.sandboxes.wake(reconcile.Request{NamespacedName: key})
+}
+
+// WakeTemplate asks for a pass over one Template.
+func (w *Wakeups) WakeTemplate(key types.NamespacedName) {
+	w.templates.wake(reconcile.Request{NamespacedName: key})
+}
+
+// ImagesChanged asks for a pass over every object that may wait for an image.
+func (w *Wakeups) ImagesChanged() {
+	w.templates.wakeWaiting()
+	w.sandboxes.wakeWaiting()
+}
+
+func (w *Wakeups) lookUpWaiting(sandboxes, templates func(context.Context) []reconcile.Request) {
+	w.sandboxes.waiting, w.templates.waiting = sandboxes, templates
+}
+
+// wakeSource is a controller-runtime source that is fed by hand.
+type wakeSource struct {
+	waiting func(context.Context) []reconcile.Request
+
+	mu    sync.Mutex
+	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
+	list  func() []reconcile.Request
+}
+
+func (s *wakeSource) Start(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.queue, s.list = queue, func() []reconcile.Request { return s.waiting(ctx) }
+	return nil
+}
+
+func (s *wakeSource) String() string {
+	return "host"
+}
+
+func (s *wakeSource) wake(requests ...reconcile.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queue != nil {
+		for _, request := range requests {
+			s.queue.Add(request)
+		}
+	}
+}
+
+func (s *wakeSource) wakeWaiting() {
+	s.mu.Lock()
+	list := s.list
+	s.mu.Unlock()
+	if list != nil {
+		s.wake(list()...)
+	}
+}

@@ -1,0 +1,107 @@
+package reconcilers
+
+import (
+	"context"
+	"net"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"coppice.dev/coppice/internal/hostapi"
+)
+
+var _ hostapi.Host = (*Host)(nil)
+
+// await returns a sandbox once it has been adopted or restarted, and its instance if it runs.
+func (h *Host) await(ctx context.Context, uid string) (*sandbox, *instance, error) {
+	for {
+		h.mu.Lock()
+		s := h.sandboxes[types.UID(uid)]
+		if s == nil {
+			h.mu.Unlock()
+			return nil, nil, hostapi.ErrNotRunning
+		}
+		if s.running != nil && s.running.dead() {
+			s.unsettle()
+			h.waker.WakeSandbox(s.claim.key())
+		}
+		running, unsettled := s.running, s.unsettled
+		h.mu.Unlock()
+		if unsettled == nil {
+			return s, running, nil
+		}
+		select {
+		case <-unsettled:
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
+}
+
+// DialAgent opens a stream to a sandbox's agent.
+func (h *Host) DialAgent(ctx context.Context, uid string) (net.Conn, error) {
+	for {
+		_, running, err := h.await(ctx, uid)
+		if err != nil {
+			return nil, err
+		}
+		if running == nil {
+			return nil, hostapi.ErrNotRunning
+		}
+		conn, err := running.Dial(ctx)
+		if err == nil {
+			return conn, nil
+		}
+		// A dying agent closes its socket a little before it is seen to have ended.
+		select {
+		case <-running.Done():
+		case <-time.After(time.Second):
+			return nil, err
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+// Samples returns a sandbox's usage over the last hour.
+func (h *Host) Samples(ctx context.Context, uid string) ([]hostapi.Sample, error) {
+	s, running, err := h.await(ctx, uid)
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	samples := slices.Clone(s.history.samples)
+	h.mu.Unlock()
+	if running == nil {
+		return samples, nil
+	}
+	fresh, err := h.sample(ctx, s, running, false)
+	if err != nil {
+		return nil, err
+	}
+	return append(samples, fresh), nil
+}
+
+// Logs merges what the host and the agent have recorded.
+func (h *Host) Logs(ctx context.Context, uid string, since time.Time) ([]hostapi.LogEntry, error) {
+	s, running, err := h.await(ctx, uid)
+	if err != nil {
+		return nil, err
+	}
+	h.mu.Lock()
+	entries := slices.Clone(s.history.entries)
+	h.mu.Unlock()
+	if running != nil {
+		inside, err := agentLogs(ctx, running)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range inside {
+			entries = append(entries, hostapi.LogEntry(entry))
+		}
+	}
+	entries = slices.DeleteFunc(entries, func(entry hostapi.LogEntry) bool { return entry.Time.Before(since) })
+	slices.SortStableFunc(entries, func(a, b hostapi.LogEntry) int { return a.Time.Compare(b.Time) })
+	return entries, nil
+}

@@ -1,0 +1,70 @@
+package reconcilers
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/agentapi"
+)
+
+const (
+	agentPatience       = 10 * time.Second
+	maxAgentHeaderBytes = 8 << 10
+)
+
+func configureAgent(ctx context.Context, agent hostdriver.Instance, config agentapi.Config) error {
+	body, err := json.Marshal(config)
+	if err != nil {
+		return err
+	}
+	_, err = callAgent(ctx, agent, http.MethodPut, agentapi.ConfigPath, body, 0)
+	return err
+}
+
+func agentLogs(ctx context.Context, agent hostdriver.Instance) ([]agentapi.LogEntry, error) {
+	reply, err := callAgent(ctx, agent, http.MethodGet, agentapi.LogsPath, nil, agentapi.MaxLogsBytes)
+	if err != nil {
+		return nil, err
+	}
+	var entries []agentapi.LogEntry
+	err = json.Unmarshal(reply, &entries)
+	return entries, err
+}
+
+// callAgent makes one request on a connection of its own, bounded in time and size, since the agent may be hostile.
+func callAgent(ctx context.Context, agent hostdriver.Instance, method, path string, body []byte, maxReply int64) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, agentPatience)
+	defer cancel()
+	conn, err := agent.Dial(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
+
+	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true
+	if err := request.Write(conn); err != nil {
+		return nil, err
+	}
+	// Twice the reply's size leaves room for chunk headers.
+	response, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, maxAgentHeaderBytes+2*maxReply)), request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if response.StatusCode/100 != 2 {
+		return nil, fmt.Errorf("the agent answered %s with status %d", path, response.StatusCode)
+	}
+	return io.ReadAll(io.LimitReader(response.Body, maxReply))
+}

@@ -1,0 +1,52 @@
+package reconcilers
+
+import (
+	"context"
+	"fmt"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+)
+
+// room refuses new work that would put what exists at risk.
+func (h *Host) room(ctx context.Context) error {
+	h.mu.Lock()
+	err := h.networkErr
+	h.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := h.driver.Storage().Room(ctx); err != nil {
+		return err
+	}
+	return h.driver.Runtime().Room(ctx)
+}
+
+// commit sets the memory that counts for a sandbox, refusing a rise past the overcommit ratio.
+func (h *Host) commit(s *sandbox, memory int64) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if rise := memory - s.committed; rise > 0 {
+		available := h.capabilities.Memory >> 20 << 20
+		if memory > available {
+			return stalled(v1.ReasonUnsupported, "resources.memory is %s, and this host has %s for sandboxes: ask for less",
+				bytesQuantity(memory), bytesQuantity(available))
+		}
+		if float64(h.committed+rise) > float64(available)*h.options.MemoryOvercommit {
+			return fmt.Errorf("%w: with %s for this sandbox, memory limits would add up to more than %g times its %s; "+
+				"delete sandboxes, ask for less or raise --memory-overcommit",
+				hostdriver.ErrFull, bytesQuantity(memory), h.options.MemoryOvercommit, bytesQuantity(available))
+		}
+	}
+	h.committed += memory - s.committed
+	s.committed = memory
+	return nil
+}
+
+// account sets the memory that counts for a sandbox that was admitted before, or that has stopped.
+func (h *Host) account(s *sandbox, memory int64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.committed += memory - s.committed
+	s.committed = memory
+}

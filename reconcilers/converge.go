@@ -1,0 +1,81 @@
+package reconcilers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/agentapi"
+)
+
+// converge gives a running instance whatever of the spec it lacks. One part's failure does not hold up the others.
+func (h *Host) converge(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
+	return errors.Join(
+		h.convergeNetwork(ctx, s, running, policyOf(object)),
+		h.convergeSize(ctx, s, running, s.claim.Revision.Size.with(object.Spec.Resources)),
+		convergeEnv(ctx, running, envOf(object)),
+	)
+}
+
+func (h *Host) convergeNetwork(ctx context.Context, s *sandbox, running *instance, policy hostdriver.Policy) error {
+	h.mu.Lock()
+	suspect := s.suspect
+	h.mu.Unlock()
+	link, network := running.link, h.driver.Network()
+	if !suspect && link.Policy == policy {
+		return nil
+	}
+	link.Policy = policy
+	addresses, err := network.Addresses(ctx, link)
+	switch {
+	case errors.Is(err, hostdriver.ErrNotFound):
+		if err = network.Detach(ctx, link.ID); err == nil {
+			addresses, err = network.Attach(ctx, link)
+		}
+		if err == nil {
+			h.notify(s, NoticeRepaired, "its network link had been removed or changed, and was made again")
+		}
+	case err == nil:
+		err = network.SetPolicy(ctx, link)
+	}
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	running.link, running.addresses, s.suspect = link, addresses, false
+	return nil
+}
+
+func (h *Host) convergeSize(ctx context.Context, s *sandbox, running *instance, size Size) error {
+	if running.size == size && !running.sizeUnsure {
+		return nil
+	}
+	before := running.size
+	if err := h.commit(s, size.Memory); err != nil {
+		return err
+	}
+	err := errors.Join(running.SetLimits(ctx, size.limits()), h.driver.Storage().SetQuota(ctx, running.id, size.Disk))
+	if running.sizeUnsure = err != nil; err != nil {
+		h.account(s, before.Memory)
+		return fmt.Errorf("the new resources cannot be applied, perhaps as more memory is in use than they allow: %w", err)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	running.size = size
+	return nil
+}
+
+func convergeEnv(ctx context.Context, running *instance, env map[string]string) error {
+	if maps.Equal(running.env, env) {
+		return nil
+	}
+	if err := configureAgent(ctx, running, agentapi.Config{Env: env}); err != nil {
+		return fmt.Errorf("configuring the agent: %w", err)
+	}
+	running.env = env
+	return nil
+}

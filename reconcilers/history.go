@@ -1,0 +1,68 @@
+package reconcilers
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"coppice.dev/coppice/internal/hostapi"
+)
+
+const (
+	maxSamples = int(time.Hour / auditInterval)
+	maxEntries = 64
+)
+
+// history is a sandbox's recent samples and the host's log lines about it. It lives in memory only.
+type history struct {
+	samples []hostapi.Sample
+	entries []hostapi.LogEntry
+	// cpu and cpuAt are the reading that the next sample is measured against.
+	cpu   time.Duration
+	cpuAt time.Time
+}
+
+// restart begins measuring an instance that has just started. An adopted one is measured from its first sample.
+func (h *history) restart(adopted bool) {
+	h.cpu, h.cpuAt = 0, time.Now()
+	if adopted {
+		h.cpuAt = time.Time{}
+	}
+}
+
+func (h *history) addEntry(entry hostapi.LogEntry) {
+	h.entries = appendBounded(h.entries, entry, maxEntries)
+}
+
+func appendBounded[T any](list []T, item T, bound int) []T {
+	if len(list) == bound {
+		list = slices.Delete(list, 0, 1)
+	}
+	return append(list, item)
+}
+
+// sample measures a running sandbox, and keeps the result if asked to.
+func (h *Host) sample(ctx context.Context, s *sandbox, running *instance, keep bool) (hostapi.Sample, error) {
+	usage, err := running.Usage(ctx)
+	if err != nil {
+		return hostapi.Sample{}, err
+	}
+	disk, err := h.driver.Storage().Used(ctx, running.id)
+	if err != nil {
+		return hostapi.Sample{}, err
+	}
+	sample := hostapi.Sample{Time: time.Now(), MemoryUsed: usage.Memory, MemoryCache: usage.Cache, DiskUsed: disk}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	past := &s.history
+	if !past.cpuAt.IsZero() {
+		allowed := sample.Time.Sub(past.cpuAt).Seconds() * float64(running.size.MilliCPU) / 1000
+		sample.CPUPercent = min(max(100*(usage.CPU-past.cpu).Seconds()/allowed, 0), 100)
+	}
+	if keep {
+		past.cpu, past.cpuAt = usage.CPU, sample.Time
+		past.samples = appendBounded(past.samples, sample, maxSamples)
+	}
+	return sample, nil
+}

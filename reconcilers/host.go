@@ -1,0 +1,154 @@
+// Package reconcilers makes one host match the specs it is given, and reports
+// what is there. It holds no API client. It is not offered to other programs.
+package reconcilers
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/types"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+// Waker is told when an object needs another pass. Its methods must not block.
+type Waker interface {
+	WakeSandbox(key types.NamespacedName)
+	WakeTemplate(key types.NamespacedName)
+	// ImagesChanged says that a build has ended.
+	ImagesChanged()
+}
+
+// Options configure a Host.
+type Options struct {
+	// Driver must have been set up.
+	Driver     hostdriver.Driver
+	ClaimsPath string
+	// MemoryOvercommit is how many times the host's memory the sandboxes' limits may add up to.
+	MemoryOvercommit float64
+	Waker            Waker
+	// StoredUID asks the store itself, not a cache, for a Sandbox's UID. It is empty if there is none.
+	StoredUID func(ctx context.Context, key types.NamespacedName) (types.UID, error)
+	Metrics   prometheus.Registerer
+	// Step is as in hostdriver.Config.
+	Step func(name string)
+}
+
+// Host is one machine's sandboxes and warm pools.
+type Host struct {
+	options      Options
+	driver       hostdriver.Driver
+	capabilities hostdriver.Capabilities
+	waker        Waker
+	claims       *claimStore
+	images       imageBuilds
+	pacer        pacer
+	metrics      metrics
+	// teardowns bounds the removals under way.
+	teardowns chan struct{}
+
+	lifetime context.Context
+	cancel   context.CancelFunc
+	tasks    sync.WaitGroup
+
+	// mu is the claim lock. It is never held across a driver's call.
+	mu        sync.Mutex
+	sandboxes map[types.UID]*sandbox
+	// byName has several sandboxes for a name while one that vanished is being removed.
+	byName map[types.NamespacedName][]*sandbox
+	pools  map[types.NamespacedName]*pool
+	// owned holds every instance that is being made, is in a pool or is claimed. The sweep takes the rest.
+	owned map[hostdriver.ID]bool
+	// committed is the sum of the running sandboxes' memory limits.
+	committed int64
+	// networkErr keeps new sandboxes from starting while the host's rules cannot be put in place.
+	networkErr error
+	// failing keeps a lasting fault from being logged at every try.
+	failing bool
+}
+
+// Open reads the host's claims. Sandboxes are adopted as they are reconciled.
+func Open(ctx context.Context, options Options) (*Host, error) {
+	claims, err := openClaims(options.ClaimsPath)
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{
+		options: options, driver: options.Driver, capabilities: options.Driver.Capabilities(),
+		waker: options.Waker, claims: claims, teardowns: make(chan struct{}, maxTeardowns),
+		sandboxes: map[types.UID]*sandbox{}, byName: map[types.NamespacedName][]*sandbox{},
+		pools: map[types.NamespacedName]*pool{}, owned: map[hostdriver.ID]bool{},
+	}
+	h.lifetime, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	h.images.host = h
+	h.metrics.register(options.Metrics, h)
+	if err := h.load(ctx); err != nil {
+		h.Close()
+		return nil, err
+	}
+	h.maintain(ctx)
+	return h, nil
+}
+
+func (h *Host) load(ctx context.Context) error {
+	if !h.claims.initialized() {
+		if err := h.quarantineAll(ctx); err != nil {
+			return err
+		}
+	}
+	claims, err := h.claims.list(liveBucket)
+	if err != nil {
+		return fmt.Errorf("reading claims: %w", err)
+	}
+	for _, c := range claims {
+		h.remember(&sandbox{claim: c, unsettled: make(chan struct{})})
+	}
+	return h.images.load(ctx)
+}
+
+// Builtins names the templates that ship with this host's driver.
+func (h *Host) Builtins() []string {
+	return h.driver.Images().Builtins()
+}
+
+// Close ends the warm instances and the background work. Sandboxes keep running.
+func (h *Host) Close() {
+	h.mu.Lock()
+	h.cancel()
+	h.mu.Unlock()
+	h.tasks.Wait()
+
+	h.mu.Lock()
+	var warm []*instance
+	for _, p := range h.pools {
+		warm, p.ready = append(warm, p.ready...), nil
+	}
+	h.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	ids := make([]hostdriver.ID, len(warm))
+	for i, instance := range warm {
+		ids[i] = instance.id
+	}
+	if err := forEach(ids, func(id hostdriver.ID) error { return destroyInstance(ctx, h.driver, id, h.reached) }); err != nil {
+		slog.Warn("the next start will remove a warm instance that is left", "error", err)
+	}
+	_ = h.claims.db.Close()
+}
+
+// background runs slow work off the controllers' workers, unless the host is closing.
+func (h *Host) background(work func(ctx context.Context)) {
+	if h.lifetime.Err() == nil {
+		h.tasks.Go(func() { work(h.lifetime) })
+	}
+}
+
+func (h *Host) reached(step string) {
+	if h.options.Step != nil {
+		h.options.Step(step)
+	}
+}

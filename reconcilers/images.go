@@ -1,0 +1,132 @@
+package reconcilers
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+)
+
+const (
+	firstBuildRetry = time.Minute
+	lastBuildRetry  = time.Hour
+)
+
+// imageBuilds knows each built-in's image, and builds missing ones in the background.
+type imageBuilds struct {
+	host *Host
+
+	mu       sync.Mutex
+	builtins map[string]*builtinImage
+}
+
+type builtinImage struct {
+	// image may come from an older recipe, and serves until the current one is built.
+	image    hostdriver.Image
+	building bool
+	failure  error
+	backoff  time.Duration
+	retryAt  time.Time
+}
+
+func (b *imageBuilds) load(ctx context.Context) error {
+	images, err := b.host.driver.Images().List(ctx)
+	b.builtins = map[string]*builtinImage{}
+	for _, name := range b.host.Builtins() {
+		b.builtins[name] = &builtinImage{}
+	}
+	for _, image := range images {
+		if known := b.builtins[image.Builtin]; known != nil && !known.image.Current {
+			known.image = image
+		}
+	}
+	return err
+}
+
+// get returns the digest of a built-in's image, or a Failure that says why there is none yet.
+func (b *imageBuilds) get(builtin string) (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	state := b.builtins[builtin]
+	if !state.image.Current && !state.building && !time.Now().Before(state.retryAt) {
+		state.building = true
+		b.host.background(func(ctx context.Context) { b.build(ctx, builtin) })
+	}
+	switch {
+	case state.image.Digest != "":
+		return state.image.Digest, nil
+	case state.building:
+		return "", &Failure{Reason: v1.ReasonBuilding,
+			Message: fmt.Sprintf("the built-in %q is being built, which takes a few minutes: the daemon's log shows progress", builtin)}
+	}
+	failure := stalled(v1.ReasonBuildFailed, "building %q failed: %v; mend the cause, then restart the daemon or wait for the next try", builtin, state.failure)
+	failure.RetryAfter = time.Until(state.retryAt)
+	return "", failure
+}
+
+func (b *imageBuilds) build(ctx context.Context, builtin string) {
+	output, progress := io.Pipe()
+	go func() {
+		for lines := bufio.NewScanner(output); lines.Scan(); {
+			slog.Info(lines.Text(), "building", builtin)
+		}
+		_, _ = io.Copy(io.Discard, output)
+	}()
+	image, err := b.host.driver.Images().Build(ctx, builtin, progress)
+	_ = progress.Close()
+
+	b.mu.Lock()
+	state := b.builtins[builtin]
+	state.building, state.failure = false, err
+	if err == nil {
+		state.image = image
+	} else {
+		slog.Error("a build failed", "template", builtin, "error", err)
+		state.backoff = min(max(2*state.backoff, firstBuildRetry), lastBuildRetry)
+		state.retryAt = time.Now().Add(state.backoff)
+	}
+	b.mu.Unlock()
+	b.host.waker.ImagesChanged()
+}
+
+// serves reports whether new sandboxes may get the image.
+func (b *imageBuilds) serves(image hostdriver.Image) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	state := b.builtins[image.Builtin]
+	return state == nil || state.building || state.image.Digest == image.Digest
+}
+
+// Prepare builds the named built-ins, or all of them, unless they are current.
+func Prepare(ctx context.Context, images hostdriver.Images, builtins []string, progress io.Writer) error {
+	if len(builtins) == 0 {
+		builtins = images.Builtins()
+	}
+	for _, builtin := range builtins {
+		if _, err := CurrentImage(ctx, images, builtin, progress); err != nil {
+			return fmt.Errorf("building %s: %w", builtin, err)
+		}
+		_, _ = fmt.Fprintf(progress, "%s is ready\n", builtin)
+	}
+	return nil
+}
+
+// CurrentImage returns a built-in's image, building it first unless it is current.
+func CurrentImage(ctx context.Context, images hostdriver.Images, builtin string, progress io.Writer) (hostdriver.Image, error) {
+	built, err := images.List(ctx)
+	if err != nil {
+		return hostdriver.Image{}, err
+	}
+	for _, image := range built {
+		if image.Builtin == builtin && image.Current {
+			return image, nil
+		}
+	}
+	return images.Build(ctx, builtin, progress)
+}

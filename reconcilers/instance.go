@@ -1,0 +1,162 @@
+package reconcilers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+const (
+	// maxTeardowns is above the number of cores, because a removal mostly waits for the kernel.
+	maxTeardowns     = 8
+	teardownPatience = 2 * time.Minute
+	teardownYield    = 250 * time.Millisecond
+)
+
+// instance is a running agent with its disk and link, and the settings last given to them.
+type instance struct {
+	hostdriver.Instance
+	id        hostdriver.ID
+	revision  Revision
+	link      hostdriver.Link
+	addresses []netip.Addr
+	size      Size
+	// sizeUnsure is set when the kernel may hold other limits than size.
+	sizeUnsure bool
+	adopted    bool
+	// env is nil until the agent has been configured.
+	env map[string]string
+}
+
+// createInstance makes an instance from nothing, and leaves nothing if it fails.
+func (h *Host) createInstance(ctx context.Context, revision Revision, size Size, policy hostdriver.Policy) (*instance, error) {
+	h.mu.Lock()
+	id := hostdriver.NewID()
+	for h.owned[id] {
+		id = hostdriver.NewID()
+	}
+	h.owned[id] = true
+	h.mu.Unlock()
+
+	disk, err := h.driver.Storage().Create(ctx, id, revision.Image, size.Disk)
+	var created *instance
+	if err == nil {
+		h.reached("create disk")
+		created, err = h.startInstance(ctx, id, disk, size, policy)
+	}
+	if err != nil {
+		h.discard(id)
+		return nil, err
+	}
+	created.revision = revision
+	return created, nil
+}
+
+// startInstance runs an agent on a disk and connects it.
+func (h *Host) startInstance(ctx context.Context, id hostdriver.ID, disk hostdriver.Disk, size Size, policy hostdriver.Policy) (*instance, error) {
+	slot, err := h.driver.Leases().Acquire(id)
+	if err != nil {
+		return nil, err
+	}
+	h.reached("acquire lease")
+	running, err := h.driver.Runtime().Start(ctx, hostdriver.Spec{
+		ID: id, Slot: slot, Disk: disk, Limits: size.limits(), Nameserver: h.driver.Network().Nameserver(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	started := &instance{Instance: running, id: id, size: size, link: hostdriver.Link{ID: id, Slot: slot, Stack: running.Stack(), Policy: policy}}
+	if started.addresses, err = h.driver.Network().Attach(ctx, started.link); err != nil {
+		return nil, err
+	}
+	h.reached("attach network")
+	return started, nil
+}
+
+func (i *instance) dead() bool {
+	select {
+	case <-i.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// stopInstance removes all of an instance but its disk and lease.
+func stopInstance(ctx context.Context, driver hostdriver.Driver, id hostdriver.ID, reached func(string)) error {
+	// Processes end first, so that none can open a connection after its states are removed.
+	if err := driver.Runtime().Destroy(ctx, id); err != nil {
+		return err
+	}
+	if err := driver.Network().Detach(ctx, id); err != nil {
+		return err
+	}
+	reached("detach network")
+	return nil
+}
+
+// destroyInstance removes whatever is left of an instance, in any state.
+func destroyInstance(ctx context.Context, driver hostdriver.Driver, id hostdriver.ID, reached func(string)) error {
+	if err := stopInstance(ctx, driver, id, reached); err != nil {
+		return err
+	}
+	if err := driver.Storage().Destroy(ctx, id); err != nil {
+		return err
+	}
+	reached("destroy disk")
+	if err := driver.Leases().Release(id); err != nil {
+		return err
+	}
+	reached("release lease")
+	return nil
+}
+
+// tearDown runs a removal in the background, after any creates, and then reports how it went.
+func (h *Host) tearDown(remove func(ctx context.Context) error, report func(error)) {
+	h.background(func(ctx context.Context) {
+		h.pacer.yield(ctx, teardownYield, func() bool { return false })
+		h.teardowns <- struct{}{}
+		defer func() { <-h.teardowns }()
+		ctx, cancel := context.WithTimeout(ctx, teardownPatience)
+		defer cancel()
+		err := ctx.Err()
+		if err == nil {
+			err = remove(ctx)
+		}
+		report(err)
+	})
+}
+
+// discard removes an instance that has no claim. What it fails to remove falls to the sweep.
+func (h *Host) discard(id hostdriver.ID) {
+	h.tearDown(func(ctx context.Context) error { return destroyInstance(ctx, h.driver, id, h.reached) }, func(err error) {
+		if err != nil && !errors.Is(err, context.Canceled) {
+			slog.Warn("an unused instance is left for the next sweep", "instance", id, "error", err)
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.owned, id)
+	})
+}
+
+// forEach removes several instances at once, and returns the first failure after trying all.
+func forEach(ids []hostdriver.ID, remove func(hostdriver.ID) error) error {
+	var group errgroup.Group
+	group.SetLimit(maxTeardowns)
+	for _, id := range ids {
+		group.Go(func() error {
+			if err := remove(id); err != nil {
+				return fmt.Errorf("instance %s: %w", id, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

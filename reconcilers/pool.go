@@ -1,0 +1,169 @@
+package reconcilers
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+)
+
+const (
+	refillYield = time.Second
+	refillRetry = 2 * time.Second
+	// warmReportDelay folds a burst of hand-outs into one write of the template's status.
+	warmReportDelay = time.Second
+)
+
+// pool is a template's warm instances. The claim lock guards it.
+type pool struct {
+	key      types.NamespacedName
+	revision Revision
+	want     int
+	ready    []*instance
+	filling  bool
+	// failure is why the last refill failed.
+	failure   error
+	reportDue bool
+}
+
+// TemplateState is what the host has for a Template.
+type TemplateState struct {
+	// Revision is nil unless sandboxes can start from the template.
+	Revision *Revision
+	Warm     int32
+}
+
+// ReconcileTemplate keeps the template's image built and its pool at the size asked for.
+func (h *Host) ReconcileTemplate(template *v1.Template, lookup TemplateLookup) (TemplateState, error) {
+	key := types.NamespacedName{Namespace: template.Namespace, Name: template.Name}
+	revision, err := h.resolve(template, lookup)
+	if err != nil {
+		h.DropPool(key)
+		return TemplateState{}, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	p := h.pools[key]
+	if p == nil {
+		p = &pool{key: key}
+		h.pools[key] = p
+	}
+	p.revision, p.want = revision, int(template.Spec.Warm)
+	h.adjust(p)
+	state := TemplateState{Revision: &revision, Warm: int32(len(p.ready))}
+	if p.failure != nil && len(p.ready) < p.want {
+		return state, classify(fmt.Errorf("the warm pool cannot be filled: %w", p.failure))
+	}
+	return state, nil
+}
+
+// DropPool removes a template's warm instances.
+func (h *Host) DropPool(key types.NamespacedName) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if p := h.pools[key]; p != nil {
+		p.want = 0
+		h.adjust(p)
+		delete(h.pools, key)
+	}
+}
+
+// take hands out a warm instance of exactly this revision, or nil.
+func (h *Host) take(key types.NamespacedName, revision Revision) *instance {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	p := h.pools[key]
+	if p == nil {
+		return nil
+	}
+	i := slices.IndexFunc(p.ready, func(warm *instance) bool { return warm.revision == revision && !warm.dead() })
+	if i < 0 {
+		return nil
+	}
+	taken := p.ready[i]
+	p.ready = slices.Delete(p.ready, i, i+1)
+	h.adjust(p)
+	h.reportWarm(p)
+	return taken
+}
+
+// adjust discards what the pool should not hold and starts a refill. It needs the claim lock.
+func (h *Host) adjust(p *pool) {
+	kept := 0
+	p.ready = slices.DeleteFunc(p.ready, func(warm *instance) bool {
+		if kept < p.want && warm.revision == p.revision && !warm.dead() {
+			kept++
+			return false
+		}
+		h.discard(warm.id)
+		h.reportWarm(p)
+		return true
+	})
+	if len(p.ready) < p.want && !p.filling {
+		p.filling = true
+		h.background(func(ctx context.Context) { h.refill(ctx, p) })
+	}
+}
+
+func (h *Host) refill(ctx context.Context, p *pool) {
+	halfEmpty := func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return len(p.ready) <= p.want/2
+	}
+	for {
+		h.pacer.yield(ctx, refillYield, halfEmpty)
+		h.mu.Lock()
+		revision := p.revision
+		p.filling = len(p.ready) < p.want && ctx.Err() == nil
+		filling := p.filling
+		h.mu.Unlock()
+		if !filling {
+			return
+		}
+
+		var warm *instance
+		err := h.room(ctx)
+		if err == nil {
+			warm, err = h.createInstance(ctx, revision, revision.Size, hostdriver.Policy{})
+		}
+		h.mu.Lock()
+		if err == nil || p.failure == nil {
+			h.reportWarm(p)
+		}
+		if p.failure = err; err == nil {
+			p.ready = append(p.ready, warm)
+			h.adjust(p)
+		}
+		h.mu.Unlock()
+		if err != nil {
+			sleep(ctx, refillRetry)
+		}
+	}
+}
+
+// reportWarm has the template's status follow the pool, soon. It needs the claim lock.
+func (h *Host) reportWarm(p *pool) {
+	if p.reportDue {
+		return
+	}
+	p.reportDue = true
+	time.AfterFunc(warmReportDelay, func() {
+		h.mu.Lock()
+		p.reportDue = false
+		h.mu.Unlock()
+		h.waker.WakeTemplate(p.key)
+	})
+}
+
+func sleep(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}

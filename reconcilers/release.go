@@ -1,0 +1,114 @@
+package reconcilers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// ErrBusy means that a removal is under way in the background, and will wake the sandbox when it ends.
+var ErrBusy = errors.New("the host is still working on the sandbox")
+
+// removal is the state of a sandbox's stop or release.
+type removal struct {
+	active bool
+	// stopped is set once nothing but the disk is left.
+	stopped bool
+	// failure is reported once, and the next pass tries again.
+	failure error
+}
+
+// StopSandbox ends a sandbox's processes at once, and frees all but its disk in the background.
+func (h *Host) StopSandbox(ctx context.Context, uid types.UID) error {
+	s := h.find(uid)
+	if s == nil {
+		return nil
+	}
+	s.work.Lock()
+	defer s.work.Unlock()
+	if s.removal.stopped {
+		return nil
+	}
+	id := s.claim.Instance
+	return h.remove(ctx, s, func(ctx context.Context) error {
+		if err := stopInstance(ctx, h.driver, id, h.reached); err != nil {
+			return err
+		}
+		return h.driver.Leases().Release(id)
+	})
+}
+
+// ReleaseSandbox ends a sandbox's processes at once, and removes the rest in the background.
+// It returns nil once nothing is left.
+func (h *Host) ReleaseSandbox(ctx context.Context, uid types.UID) error {
+	s := h.find(uid)
+	if s == nil {
+		return nil
+	}
+	s.work.Lock()
+	defer s.work.Unlock()
+	if h.find(uid) == nil {
+		return nil
+	}
+	released := s.claim
+	return h.remove(ctx, s, func(ctx context.Context) error {
+		if err := destroyInstance(ctx, h.driver, released.Instance, h.reached); err != nil {
+			return err
+		}
+		if err := h.claims.remove(released); err != nil {
+			return fmt.Errorf("removing the claim: %w", err)
+		}
+		h.reached("remove claim")
+		h.forget(released)
+		return nil
+	})
+}
+
+// ReleaseVanished releases the sandboxes that had this name, except the one
+// with this UID. Their objects went without teardown, as when a finalizer is removed by hand.
+func (h *Host) ReleaseVanished(ctx context.Context, key types.NamespacedName, current types.UID) error {
+	var problems []error
+	for _, s := range h.named(key) {
+		s.work.Lock()
+		uid, known := s.claim.UID, s.reconciled
+		s.work.Unlock()
+		// A claim that this store has never shown us is the sweep's to quarantine.
+		if uid != current && known {
+			if err := h.ReleaseSandbox(ctx, uid); !errors.Is(err, ErrBusy) {
+				problems = append(problems, err)
+			}
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// remove starts a removal unless one is under way. It needs the work lock.
+func (h *Host) remove(ctx context.Context, s *sandbox, steps func(context.Context) error) error {
+	s.reconciled = true
+	if s.removal.active {
+		return ErrBusy
+	}
+	if err := s.removal.failure; err != nil {
+		s.removal.failure = nil
+		return err
+	}
+	h.mu.Lock()
+	s.running = nil
+	key := s.claim.key()
+	h.mu.Unlock()
+	h.settle(s)
+	if err := h.driver.Runtime().Kill(ctx, s.claim.Instance); err != nil {
+		return err
+	}
+	h.account(s, 0)
+	s.removal.active = true
+	h.tearDown(steps, func(err error) {
+		s.work.Lock()
+		s.removal = removal{stopped: err == nil, failure: err}
+		s.work.Unlock()
+		h.waker.WakeSandbox(key)
+	})
+	return ErrBusy
+}

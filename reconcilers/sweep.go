@@ -1,0 +1,135 @@
+package reconcilers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+// sweep removes what has no owner: what a crash left half made, and the warm pools of an earlier run.
+func (h *Host) sweep(ctx context.Context) error {
+	var problems []error
+	for _, s := range h.all() {
+		problems = append(problems, h.quarantineIfUnknown(ctx, s))
+	}
+	// An instance is owned before it has any resource, so listing first cannot take a new one for a stray.
+	ids, err := listInstances(ctx, h.driver, true)
+	if err != nil {
+		return errors.Join(append(problems, err)...)
+	}
+	h.mu.Lock()
+	strays := slices.DeleteFunc(ids, func(id hostdriver.ID) bool { return h.owned[id] })
+	h.mu.Unlock()
+	problems = append(problems, forEach(strays, func(id hostdriver.ID) error {
+		return destroyInstance(ctx, h.driver, id, func(string) {})
+	}))
+	return errors.Join(append(problems, h.removeUnusedImages(ctx))...)
+}
+
+// quarantineIfUnknown sets aside a disk whose object the store lacks. The
+// finalizer outlasts a claim, so such a store is new or restored from a backup.
+func (h *Host) quarantineIfUnknown(ctx context.Context, s *sandbox) error {
+	s.work.Lock()
+	defer s.work.Unlock()
+	if s.reconciled {
+		return nil
+	}
+	stored, err := h.options.StoredUID(ctx, s.claim.key())
+	if err != nil || stored == s.claim.UID {
+		return err
+	}
+	if err := h.quarantine(ctx, s.claim.Instance, s.claim.key().String()); err != nil {
+		return err
+	}
+	if err := h.claims.quarantine(s.claim); err != nil {
+		return err
+	}
+	h.settle(s)
+	h.forget(s.claim)
+	return nil
+}
+
+// quarantineAll sets aside every disk, because the record of whose they are is gone.
+func (h *Host) quarantineAll(ctx context.Context) error {
+	ids, err := h.driver.Storage().List(ctx)
+	if err != nil {
+		return err
+	}
+	if err := forEach(ids, func(id hostdriver.ID) error { return h.quarantine(ctx, id, "unknown") }); err != nil {
+		return err
+	}
+	return h.claims.initialize()
+}
+
+func (h *Host) quarantine(ctx context.Context, id hostdriver.ID, owner string) error {
+	if err := stopInstance(ctx, h.driver, id, h.reached); err != nil {
+		return err
+	}
+	path, err := h.driver.Storage().Quarantine(ctx, id)
+	if err != nil {
+		return fmt.Errorf("quarantining the disk of %s: %w", id, err)
+	}
+	slog.Warn("no object owns a disk, so it was stopped and set aside", "sandbox", owner, "files", path)
+	return h.driver.Leases().Release(id)
+}
+
+// removeUnusedImages deletes those that a newer recipe has replaced and no disk needs.
+func (h *Host) removeUnusedImages(ctx context.Context) error {
+	images, err := h.driver.Images().List(ctx)
+	if err != nil {
+		return err
+	}
+	images = slices.DeleteFunc(images, h.images.serves)
+	// A create that chose its image before a build ended has not written its claim yet.
+	if len(images) == 0 || h.pacer.active.Load() > 0 {
+		return nil
+	}
+	live, liveErr := h.claims.list(liveBucket)
+	quarantined, quarantinedErr := h.claims.list(quarantineBucket)
+	if err := errors.Join(liveErr, quarantinedErr); err != nil {
+		return err
+	}
+	for _, image := range images {
+		if !slices.ContainsFunc(slices.Concat(live, quarantined), func(c claim) bool { return c.Revision.Image == image.Digest }) {
+			err = errors.Join(err, h.driver.Images().Remove(ctx, image.Digest))
+		}
+	}
+	return err
+}
+
+// listInstances returns every instance of which the host has anything.
+func listInstances(ctx context.Context, driver hostdriver.Driver, withDisks bool) ([]hostdriver.ID, error) {
+	lists := []func(context.Context) ([]hostdriver.ID, error){driver.Runtime().List, driver.Network().List}
+	if withDisks {
+		lists = append(lists, driver.Storage().List)
+	}
+	all := driver.Leases().List()
+	for _, list := range lists {
+		ids, err := list(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, ids...)
+	}
+	slices.Sort(all)
+	return slices.Compact(all), nil
+}
+
+// Purge removes every instance of an installation whose daemon has stopped, and all that they shared.
+func Purge(ctx context.Context, driver hostdriver.Driver) error {
+	ids, err := listInstances(ctx, driver, false)
+	if err != nil {
+		return err
+	}
+	if err := forEach(ids, func(id hostdriver.ID) error { return stopInstance(ctx, driver, id, func(string) {}) }); err != nil {
+		return err
+	}
+	if err := driver.Purge(ctx); err != nil {
+		return err
+	}
+	return forEach(ids, driver.Leases().Release)
+}
