@@ -50,6 +50,7 @@ func Serve(listener net.Listener, jobs Jobs) error {
 
 	// The host is the only peer, so there are no timeouts to keep timers running.
 	server := &http.Server{Handler: a, MaxHeaderBytes: maxHeaderBytes, ErrorLog: log.New(os.Stderr, "", 0)}
+	go rehearse()
 	return server.Serve(listener)
 }
 
