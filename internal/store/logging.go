@@ -18,15 +18,18 @@ import (
 
 func logger() *slog.Logger { return slog.Default() }
 
-// routine marks what the libraries log as errors although the operator has nothing to mend:
-// a client hung up, or sent something that it was told is wrong.
+// routine marks what the libraries log as errors although the operator has nothing to mend.
 var routine = []string{
+	// A client hung up.
 	context.Canceled.Error(),
 	http.ErrHandlerTimeout.Error(),
 	"Post-timeout activity",
 	"Timeout or abort while handling",
+	// A client sent a value of the wrong type, and was told so.
 	"failed to update managedFields",
 	"failed to create typed patch object",
+	// A new etcd looked at its file before the first commit. It looks again.
+	"missing term information",
 }
 
 // routeLibraryLogs sends klog, which is global, to slog: errors as errors and all else as debug lines.
@@ -63,8 +66,14 @@ func (s librarySink) Error(err error, message string, values ...any) {
 // etcdLogger passes on errors only: etcd warns about every request that takes 100 ms.
 func etcdLogger() *zap.Logger {
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "message", ConsoleSeparator: " "})
-	output := slog.NewLogLogger(logger().Handler().WithAttrs([]slog.Attr{slog.String("from", "etcd")}), slog.LevelError)
-	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(output.Writer()), zapcore.ErrorLevel))
+	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(etcdErrors{}), zapcore.ErrorLevel))
+}
+
+type etcdErrors struct{}
+
+func (etcdErrors) Write(line []byte) (int, error) {
+	librarySink{}.Error(nil, "etcd: "+string(line))
+	return len(line), nil
 }
 
 // connectionLog takes failed handshakes, which any port scan causes.

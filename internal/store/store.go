@@ -98,6 +98,12 @@ func (s *Store) open(ctx context.Context, options Options, tuning tuning) error 
 	if err := os.MkdirAll(options.Dir, 0o700); err != nil {
 		return err
 	}
+	// The database comes first because it locks the folder.
+	var err error
+	if s.database, err = openDatabase(ctx, filepath.Join(options.Dir, "etcd")); err != nil {
+		return err
+	}
+	s.onClose(s.database.close)
 	listener, err := listen(options)
 	if err != nil {
 		return err
@@ -115,10 +121,6 @@ func (s *Store) open(ctx context.Context, options Options, tuning tuning) error 
 		return err
 	}
 
-	if s.database, err = openDatabase(ctx, filepath.Join(options.Dir, "etcd")); err != nil {
-		return err
-	}
-	s.onClose(s.database.close)
 	secrets, err := loadSecretCipher(ctx, options.Dir, s.database)
 	if err != nil {
 		return err
