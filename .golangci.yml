@@ -1,0 +1,159 @@
+version: "2"
+
+run:
+  timeout: 30m
+  allow-serial-runners: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [coppice.dev/coppice]
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - gocheckcompilerdirectives
+    - godox
+    - nolintlint
+    - nosprintfhostport
+    - wastedassign
+  settings:
+    errorlint:
+      errorf: false # %v is how a cause is kept out of the chain
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    depguard:
+      # The directions of imports. Tests may use real parts from any room, and
+      # cmd/coppice, internal/cli and internal/daemon wire the rooms together.
+      rules:
+        apis:
+          list-mode: lax
+          files: ["${config-path}/apis/**", "!$test"]
+          deny: &ours
+            - &ours-entry
+              pkg: coppice.dev/coppice
+              desc: see the table of rooms in docs/architecture.md
+        hostdriver:
+          list-mode: lax
+          files: ["${config-path}/hostdriver/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/hostdriver
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: &ours-and-kubernetes
+            - *ours-entry
+            - {pkg: k8s.io, desc: this room knows nothing of Kubernetes}
+            - {pkg: sigs.k8s.io, desc: this room knows nothing of Kubernetes}
+        reconcilers:
+          list-mode: lax
+          files: ["${config-path}/reconcilers/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/hostdriver$
+            - coppice.dev/coppice/reconcilers
+            - coppice.dev/coppice/internal/hostapi
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny:
+            - *ours-entry
+            - {pkg: k8s.io/client-go, desc: reconcilers have no API client}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: reconcilers have no API client}
+        controllers:
+          list-mode: lax
+          files: ["${config-path}/controllers/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/controllers
+            - coppice.dev/coppice/reconcilers
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours
+        gateway:
+          list-mode: lax
+          files: ["${config-path}/gateway/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/gateway
+            - coppice.dev/coppice/internal/hostapi
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours
+        store:
+          list-mode: lax
+          files: ["${config-path}/internal/store/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/config
+            - coppice.dev/coppice/internal/admission
+            - coppice.dev/coppice/internal/store
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours
+        admission:
+          list-mode: lax
+          files: ["${config-path}/internal/admission/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/internal/admission
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours
+        guest:
+          list-mode: lax
+          files: ["${config-path}/internal/guest/**", "${config-path}/cmd/coppice-guest/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/internal/guest
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours-and-kubernetes
+        # Any room may import these, so they import no room.
+        shared:
+          list-mode: lax
+          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/container/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/datadir
+            - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/sandboxid
+            - coppice.dev/coppice/internal/version
+          deny: *ours-and-kubernetes
