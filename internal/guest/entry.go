@@ -1,25 +1,17 @@
 package guest
 
 import (
-	"context"
-	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
 
-	"connectrpc.com/connect"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"coppice.dev/coppice/internal/envd/filesystem"
 )
-
-const dirBatch = 256
 
 // validText makes a file's name fit for protobuf, which refuses a whole reply over one bad byte.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
@@ -91,72 +83,4 @@ func typeLetter(mode fs.FileMode) string {
 		return "c"
 	}
 	return "-"
-}
-
-// A listing gathers a tree's entries, depth first and in the order of their names.
-type listing struct {
-	names   *accounts
-	entries []*filesystem.EntryInfo
-	// found counts names as they are read, so a huge directory is refused before it is described.
-	found, bytes int
-}
-
-func (l *listing) add(ctx context.Context, dir string, depth uint32) error {
-	names, err := l.namesIn(dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if err := ctx.Err(); err != nil {
-			return connect.NewError(connect.CodeCanceled, err)
-		}
-		path := filepath.Join(dir, name)
-		entry, err := describe(path, l.names)
-		if err == nil {
-			l.entries = append(l.entries, entry)
-			if l.bytes += proto.Size(entry); l.bytes > maxListingBytes {
-				return listingTooLarge()
-			}
-			if depth > 1 && entry.Type == filesystem.FileType_FILE_TYPE_DIRECTORY && !entry.IsSymlink {
-				err = l.add(ctx, path, depth-1)
-			}
-		}
-		if err != nil && !outOfReach(err) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *listing) namesIn(path string) ([]string, error) {
-	dir, err := openDir(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = dir.Close() }()
-	var names []string
-	for {
-		batch, err := dir.Readdirnames(dirBatch)
-		if err == io.EOF {
-			slices.Sort(names)
-			return names, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		names = append(names, batch...)
-		if l.found += len(batch); l.found > maxListingEntries {
-			return nil, listingTooLarge()
-		}
-	}
-}
-
-func listingTooLarge() error {
-	return invalid("the listing would pass %d entries or %d MiB: list a smaller directory or depth, or run find",
-		maxListingEntries, maxListingBytes>>20)
-}
-
-// outOfReach reports whether a walk should pass over a file: it has just gone, or even root may not look.
-func outOfReach(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, fs.ErrPermission)
 }

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -9,11 +10,12 @@ import (
 
 const defaultKeepalive = 90 * time.Second
 
-// An exchange gives an RPC's handler two things that Connect hides: the choice of
-// when to flush, and a context that ends with the connection but not with the timeout.
+// An exchange gives an RPC's handler what Connect hides: a say in how the reply
+// is written, and a context that ends with the connection but not with the timeout.
 type exchange struct {
 	http.ResponseWriter
 	connected context.Context
+	replied   bool
 }
 
 type exchangeKey struct{}
@@ -31,6 +33,22 @@ func (e *exchange) Flush() {}
 
 // sendNow must be called before a streaming handler waits.
 func (e *exchange) sendNow() error { return http.NewResponseController(e.ResponseWriter).Flush() }
+
+// replyInstead sends a unary JSON reply piece by piece, and drops the one that Connect then writes.
+func (e *exchange) replyInstead(write func(io.Writer) error) {
+	e.Header().Set("Content-Type", "application/json")
+	if err := write(e.ResponseWriter); err != nil {
+		panic(http.ErrAbortHandler) // It is too late for a status.
+	}
+	e.replied = true
+}
+
+func (e *exchange) Write(data []byte) (int, error) {
+	if e.replied {
+		return len(data), nil
+	}
+	return e.ResponseWriter.Write(data)
+}
 
 // keepaliveOf returns how much silence a stream's client accepts.
 func keepaliveOf(header http.Header) (time.Duration, error) {

@@ -5,7 +5,11 @@ import (
 	"strings"
 	"testing"
 
+	"connectrpc.com/connect"
 	"golang.org/x/sys/unix"
+
+	"coppice.dev/coppice/internal/envd/filesystem"
+	"coppice.dev/coppice/internal/envd/filesystem/filesystemconnect"
 )
 
 func (a *agent) stat(path string) entry {
@@ -62,6 +66,10 @@ func TestListDirIsDepthFirstAndFollowsOnlyTheLinkItIsGiven(t *testing.T) {
 	equal(t, a.list("d", 0), "d/a d/b d/b.txt d/self d/z")
 	equal(t, a.list("link", 2), "link/a link/b link/b/c link/b.txt link/self link/z")
 	equal(t, a.list("d/b", 1<<31), "d/b/c d/b/c/deep")
+	equal(t, a.list("/mnt", 1), "")
+	binary, err := filesystemconnect.NewFilesystemClient(a.client, "http://agent").ListDir(a.ctx, connect.NewRequest(&filesystem.ListDirRequest{Path: "d"}))
+	must(t, err)
+	equal(t, len(binary.Msg.GetEntries()), 5)
 	for path, code := range map[string]string{"gone": "not_found", "d/a": "invalid_argument", "d/z": "invalid_argument"} {
 		equal(t, a.try("ListDir", object{"path": path}).Code, code)
 	}
@@ -73,12 +81,17 @@ func TestOddFilesDoNotSpoilAListing(t *testing.T) {
 	equal(t, a.list("/mnt", 1), "/mnt/caf\uFFFD /mnt/future /mnt/link")
 }
 
-func TestHugeListingIsRefusedByItsLimit(t *testing.T) {
+func TestHugeListingTakesLittleMemoryAndHasALimit(t *testing.T) {
 	a := startAgent(t)
-	for i := range 50_001 {
+	for i := range 100_000 {
 		must(t, unix.Mknod(a.outside(fmt.Sprint("/mnt/", i)), unix.S_IFREG, 0))
 	}
-	contains(t, a.try("ListDir", object{"path": "/mnt"}).Message, "50000 entries")
+	equal(t, len(a.call("ListDir", object{"path": "/mnt"}).Entries), 100_000)
+	if peak := a.status("VmHWM"); peak > 48<<10 {
+		t.Fatalf("the agent grew to %d KiB", peak)
+	}
+	a.run(`touch /mnt/one-more`)
+	contains(t, a.try("ListDir", object{"path": "/mnt"}).Message, "100000 entries")
 }
 
 func TestMoveCreatesParentsAndCrossesFileSystems(t *testing.T) {

@@ -67,6 +67,26 @@ func (s *filesystemService) MakeDir(_ context.Context, request *connect.Request[
 }
 
 func (s *filesystemService) ListDir(ctx context.Context, request *connect.Request[filesystem.ListDirRequest]) (*connect.Response[filesystem.ListDirResponse], error) {
+	list, err := s.find(ctx, request)
+	if err != nil {
+		return nil, fileFailure(err)
+	}
+	response := &filesystem.ListDirResponse{}
+	if strings.HasPrefix(request.Header().Get("Content-Type"), "application/json") {
+		exchangeOf(ctx).replyInstead(list.writeJSON)
+		return connect.NewResponse(response), nil
+	}
+	err = list.describeEach(func(entry *filesystem.EntryInfo) error {
+		response.Entries = append(response.Entries, entry)
+		return nil
+	})
+	if err != nil {
+		return nil, fileFailure(err)
+	}
+	return connect.NewResponse(response), nil
+}
+
+func (s *filesystemService) find(ctx context.Context, request *connect.Request[filesystem.ListDirRequest]) (*listing, error) {
 	defer diskGate.enter().leave()
 	who, path, err := s.locate(request.Header(), request.Msg.GetPath())
 	if err != nil {
@@ -75,11 +95,8 @@ func (s *filesystemService) ListDir(ctx context.Context, request *connect.Reques
 	if err := requireDir(path); err != nil {
 		return nil, err
 	}
-	list := listing{names: who.accounts}
-	if err := list.add(ctx, path, request.Msg.GetDepth()); err != nil {
-		return nil, fileFailure(err)
-	}
-	return connect.NewResponse(&filesystem.ListDirResponse{Entries: list.entries}), nil
+	list := &listing{names: who.accounts}
+	return list, list.add(ctx, path, request.Msg.GetDepth())
 }
 
 func (s *filesystemService) Remove(_ context.Context, request *connect.Request[filesystem.RemoveRequest]) (*connect.Response[filesystem.RemoveResponse], error) {

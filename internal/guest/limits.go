@@ -18,9 +18,10 @@ const (
 	maxEndedCommands  = 256
 	endedCommandsStay = 30 * time.Second
 
-	maxListingEntries = 50_000
-	maxListingBytes   = 16 << 20
-	maxUploadFiles    = 10_000
+	maxListingEntries = 100_000
+	// maxListingBytes bounds the paths of one listing.
+	maxListingBytes = 16 << 20
+	maxUploadFiles  = 10_000
 
 	maxMetadataKeyBytes = 246
 	maxMetadataBytes    = 4096
