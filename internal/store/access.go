@@ -23,6 +23,8 @@ func privileged(name string) user.Info {
 	return &user.DefaultInfo{Name: name, Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}}
 }
 
+func calledBy(ctx context.Context, caller user.Info) bool { return ctx.Value(callerKey{}) == caller }
+
 // newAuthenticator knows callers in this process and the operator's token. Nobody is anonymous.
 func newAuthenticator(operatorToken string) authenticator.Request {
 	byToken := bearertoken.New(authenticator.TokenFunc(func(_ context.Context, token string) (*authenticator.Response, bool, error) {
@@ -40,11 +42,11 @@ func newAuthenticator(operatorToken string) authenticator.Request {
 }
 
 // authorize keeps the set of kinds the store's own: deleting a CRD would delete every sandbox.
-func authorize(_ context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
+func authorize(ctx context.Context, request authorizer.Attributes) (authorizer.Decision, string, error) {
 	switch {
 	case strings.HasPrefix(request.GetVerb(), "impersonate"):
 		return authorizer.DecisionDeny, "Coppice does not support impersonation", nil
-	case request.GetAPIGroup() == apiextensionsv1.GroupName && !request.IsReadOnly() && request.GetUser().GetName() != storeUser.GetName():
+	case request.GetAPIGroup() == apiextensionsv1.GroupName && !request.IsReadOnly() && !calledBy(ctx, storeUser):
 		return authorizer.DecisionDeny, "Coppice installs its own CustomResourceDefinitions and serves no others", nil
 	}
 	return authorizer.DecisionAllow, "", nil

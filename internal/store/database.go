@@ -125,12 +125,15 @@ func (d *database) compact(ctx context.Context, revision int64) error {
 		return err
 	}
 	d.compacted.Store(revision)
-	// Freed pages count as free only once later transactions have closed.
-	for range 2 {
-		d.etcd.Server.Backend().ForceCommit()
+	// Freed pages count as free only after the readers of a few later commits have gone.
+	for range 4 {
+		d.commit()
 	}
 	return nil
 }
+
+// commit brings usedBytes and fileBytes up to date.
+func (d *database) commit() { d.etcd.Server.Backend().ForceCommit() }
 
 func (d *database) usedBytes() int64  { return d.etcd.Server.Backend().SizeInUse() }
 func (d *database) fileBytes() int64  { return d.etcd.Server.Backend().Size() }

@@ -33,6 +33,11 @@ func (g *guard) Create(ctx context.Context, key string, object, out runtime.Obje
 		}
 		return err
 	}
+	if g.kind.name == "Sandbox" && calledBy(ctx, daemonUser) {
+		// Tracking field owners would more than double the size of every sandbox that an SDK
+		// asks for. It starts by itself, conflicts included, at the first server-side apply.
+		object.(metav1.Object).SetManagedFields(nil)
+	}
 	if err := g.Interface.Create(context.WithoutCancel(ctx), key, object, out, ttl); err != nil {
 		return err
 	}
@@ -73,6 +78,15 @@ func (g *guard) Delete(
 	}
 	g.backend.collector.removed(refTo(g.kind, out.(metav1.Object)))
 	return nil
+}
+
+// GetList prompts etcd to say how current the watch cache is. A consistent list
+// has to know, and by itself the cache would ask only after 100 ms.
+func (g *guard) GetList(ctx context.Context, key string, options storage.ListOptions, list runtime.Object) error {
+	if options.ResourceVersion == "" {
+		_ = g.RequestWatchProgress(ctx)
+	}
+	return g.Interface.GetList(ctx, key, options, list)
 }
 
 func (g *guard) admitNew(ctx context.Context, object runtime.Object) error {

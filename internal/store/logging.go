@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"io"
 	"log"
 	"log/slog"
 	"net/http"
@@ -23,11 +24,17 @@ var routine = []string{
 	// A client hung up.
 	context.Canceled.Error(),
 	http.ErrHandlerTimeout.Error(),
+	io.ErrClosedPipe.Error(),
+	"client disconnected",
+	"http2: stream closed",
+	"broken pipe",
 	"Post-timeout activity",
 	"Timeout or abort while handling",
 	// A client sent a value of the wrong type, and was told so.
 	"failed to update managedFields",
 	"failed to create typed patch object",
+	// The store was closed while it was starting.
+	"timed out waiting for caches to sync",
 	// A new etcd looked at its file before the first commit. It looks again.
 	"missing term information",
 }

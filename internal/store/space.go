@@ -20,6 +20,14 @@ type space struct {
 
 	mu          sync.Mutex // held while compacting or defragmenting
 	nextReclaim time.Time
+	closed      bool
+}
+
+// close waits for a reclaim that a health check began, and allows no more.
+func (s *space) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
 }
 
 // tight is the cheap test that every write makes.
@@ -44,16 +52,19 @@ func (s *space) check() error {
 	return nil
 }
 
-// reclaim drops all history. It reads the whole database, so it takes at most a fifth of the time.
+// reclaim drops all history. That reads the whole database, so while it does not help it gets a fifth of the time at most.
 func (s *space) reclaim() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	began, revision := time.Now(), s.database.revision()
-	if began.Before(s.nextReclaim) || revision <= s.database.CompactRevision() {
+	began := time.Now()
+	if s.closed || began.Before(s.nextReclaim) || !s.tight() {
 		return
 	}
-	s.shrink(context.Background(), revision)
-	s.nextReclaim = time.Now().Add(4 * time.Since(began))
+	s.database.commit() // in case a slow reader held on to what the last round freed
+	s.shrink(context.Background(), s.database.revision())
+	if s.tight() {
+		s.nextReclaim = time.Now().Add(4 * time.Since(began))
+	}
 }
 
 // shrink compacts up to revision, and rewrites the file if most of it is then empty.

@@ -28,10 +28,10 @@ func (f *fixture) fill() {
 	f.Helper()
 	for i := range 200 {
 		if err := f.client.Create(f.ctx, bulky(fmt.Sprint("bulk-", i))); err != nil {
-			f.refused(err, "the store is full", "quota is 4Mi", "--store-quota")
+			f.refused(err, "the store is full", "quota is "+formatBytes(f.options.QuotaBytes), "--store-quota")
 			return
 		}
-		f.database.etcd.Server.Backend().ForceCommit() // otherwise the size trails by half a second
+		f.database.commit() // otherwise the size trails by half a second
 	}
 	f.Fatal("the quota was never reached")
 }
@@ -51,10 +51,11 @@ func (f *fixture) checkExistingWorkGoesOn(box *v1.Sandbox) {
 }
 
 func TestAFullStoreRefusesOnlyNewWorkAndRecoversByItself(t *testing.T) {
-	f := newFixture(t, smallQuota)
+	f := newFixture(t, func(f *fixture) { f.options.QuotaBytes = MinQuotaBytes + 1<<20 })
 	box, small := sandbox("default", "box"), secret("default", "small")
 	f.create(box, small)
 	f.fill()
+	smallQuota(f) // well past the quota, rather than a page either side of it
 	f.restart()
 
 	f.refused(f.Healthy(), "the store is full")
@@ -87,7 +88,7 @@ func TestHistoryNeverFillsTheStore(t *testing.T) {
 		object := bulky("churn")
 		f.create(object)
 		f.delete(object, metav1.DeletePropagationBackground)
-		f.database.etcd.Server.Backend().ForceCommit()
+		f.database.commit()
 	}
 	if size := f.database.fileBytes(); size > 3*MinQuotaBytes {
 		t.Errorf("the file grew to %d bytes", size)

@@ -126,6 +126,7 @@ func (s *Store) open(ctx context.Context, options Options, tuning tuning) error 
 		return err
 	}
 	s.space = &space{database: s.database, dir: options.Dir, quota: options.QuotaBytes, tuning: tuning}
+	s.onClose(s.space.close)
 
 	crds, err := embeddedCRDs()
 	if err != nil {
