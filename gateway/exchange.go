@@ -1,0 +1,191 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"coppice.dev/coppice/internal/hostapi"
+)
+
+// A broken stream is routine and is reported to its client, so the proxy logs nothing.
+var silentLog = log.New(io.Discard, "", 0)
+
+// exchange is one request to a sandbox and its reply.
+type exchange struct {
+	gateway *Gateway
+	w       http.ResponseWriter
+	r       *http.Request
+	to      destination
+	// route labels the request in metrics.
+	route   string
+	sandbox *sandbox
+
+	// uploading is true while the request has body left to read.
+	uploading atomic.Bool
+
+	mu       sync.Mutex
+	replying bool
+	finished bool
+}
+
+func (x *exchange) findSandbox() *apiError {
+	if refusal := x.gateway.awaitSync(x.r.Context()); refusal != nil {
+		return refusal
+	}
+	if x.sandbox = x.gateway.directory.find(x.to.id); x.sandbox == nil {
+		return sandboxGone(x.to.id)
+	}
+	return nil
+}
+
+func (x *exchange) refuse(refusal *apiError) {
+	x.gateway.meters.count(x.route, refusal.Code)
+	allowAnyOrigin(x.w.Header())
+	if x.r.ContentLength != 0 {
+		// Otherwise the server would wait for the rest of a streamed body before it replied.
+		x.closeAfterReply(x.w.Header())
+	}
+	if refusal.Code == http.StatusUnauthorized && !strings.HasPrefix(x.r.URL.Path, filesPath) && x.r.Method == http.MethodPost {
+		// Connect clients show the message only if the code is one of Connect's.
+		_ = writeJSON(x.w, refusal.Code, map[string]string{"code": "unauthenticated", "message": refusal.Message})
+		return
+	}
+	refusal.write(x.w)
+}
+
+// forward streams both ways at once through fixed buffers, so each side waits for the slower.
+// If the reply breaks off, the proxy panics with http.ErrAbortHandler and the client's connection drops.
+func (x *exchange) forward(ctx context.Context, proxy *httputil.ReverseProxy, guard func(http.Header)) {
+	link := x.sandbox.link
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(link.life, func() {
+		cancel()
+		x.interrupt()
+	})()
+	completed := false
+	defer func() {
+		x.mu.Lock()
+		x.finished = true
+		x.mu.Unlock()
+		if !completed {
+			// The client will ask why its stream broke, so the answer must be known before it breaks.
+			x.gateway.hasDied(ctx, x.sandbox)
+		}
+	}()
+
+	request := x.r.WithContext(ctx)
+	if request.ContentLength != 0 {
+		_ = http.NewResponseController(x.w).EnableFullDuplex() // HTTP/2 always is.
+		x.uploading.Store(true)
+		request.Body = &uploadBody{request.Body, &x.uploading}
+	}
+	proxy.Transport = roundTripFunc(func(out *http.Request) (*http.Response, error) {
+		// The proxy's own context would relay 1xx replies, unguarded and without end.
+		return link.transport.RoundTrip(out.WithContext(ctx))
+	})
+	proxy.ModifyResponse = func(reply *http.Response) error { return x.beginReply(reply, guard) }
+	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) { x.refuse(x.explain(err)) }
+	proxy.BufferPool, proxy.ErrorLog = copyBuffers{}, silentLog
+	proxy.ServeHTTP(x.w, request)
+	completed = true
+}
+
+func (x *exchange) beginReply(reply *http.Response, guard func(http.Header)) error {
+	if reply.StatusCode == http.StatusSwitchingProtocols && reply.Request.Header.Get("Upgrade") == "" {
+		return errors.New("it switched protocols unasked")
+	}
+	if reply.StatusCode < http.StatusSwitchingProtocols {
+		return errors.New("its status is not HTTP's")
+	}
+	guard(reply.Header)
+	reply.Header.Set("X-Accel-Buffering", "no")
+	if x.uploading.Load() {
+		x.closeAfterReply(reply.Header)
+	}
+	x.gateway.meters.count(x.route, reply.StatusCode)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.replying = true
+	return nil
+}
+
+// closeAfterReply is for a connection with unread body on it, which cannot carry another request.
+func (x *exchange) closeAfterReply(header http.Header) {
+	if x.r.ProtoMajor == 1 {
+		header.Set("Connection", "close")
+	}
+}
+
+// interrupt frees an exchange that waits on its client, which cancelling a context does not.
+func (x *exchange) interrupt() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.finished {
+		return
+	}
+	controller := http.NewResponseController(x.w)
+	if x.uploading.Load() {
+		_ = controller.SetReadDeadline(time.Now())
+	}
+	if x.replying {
+		_ = controller.SetWriteDeadline(time.Now())
+	}
+}
+
+// explain says why a sandbox gave no reply.
+func (x *exchange) explain(err error) *apiError {
+	id := x.sandbox.id
+	switch {
+	case x.gateway.hasDied(x.r.Context(), x.sandbox), errors.Is(err, hostapi.ErrNotRunning):
+		return sandboxGone(id)
+	case errors.Is(err, errPortClosed):
+		return portNotOpen(x.to)
+	case x.sandbox.link.life.Err() != nil:
+		return refuse(http.StatusServiceUnavailable, "the server is shutting down; sandbox %s keeps running", id)
+	case x.r.Context().Err() != nil:
+		return errClientGone
+	case errors.Is(err, context.DeadlineExceeded):
+		return refuse(http.StatusGatewayTimeout, "sandbox %s did not answer on port %d in time", id, x.to.port)
+	case x.to.port == envdPort:
+		// SDKs take a 502 from envd for the sandbox's death.
+		return refuse(http.StatusServiceUnavailable, "the agent of sandbox %s gave no usable reply: %.200s", id, err.Error())
+	default:
+		return refuse(http.StatusBadGateway, "port %d of sandbox %s gave no usable reply: %.200s", x.to.port, id, err.Error())
+	}
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// uploadBody notes the end of a request's body.
+type uploadBody struct {
+	io.ReadCloser
+	uploading *atomic.Bool
+}
+
+func (b *uploadBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err == io.EOF {
+		b.uploading.Store(false)
+	}
+	return n, err
+}
+
+const copyBufferBytes = 32 << 10
+
+var copyBufferPool = sync.Pool{New: func() any { return new([copyBufferBytes]byte) }}
+
+type copyBuffers struct{}
+
+func (copyBuffers) Get() []byte       { return copyBufferPool.Get().(*[copyBufferBytes]byte)[:] }
+func (copyBuffers) Put(buffer []byte) { copyBufferPool.Put((*[copyBufferBytes]byte)(buffer)) }

@@ -1,0 +1,138 @@
+// Package gateway serves the E2B API on one port: a control plane that reads
+// and writes Sandbox objects, and a proxy that carries commands, files and
+// ports into sandboxes. It is not offered to other programs.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/internal/hostapi"
+)
+
+// Options are what a Gateway is made of. All are required.
+type Options struct {
+	// Client reads from Cache and writes to the store.
+	Client client.Client
+	// Reader reads from the store.
+	Reader client.Reader
+	// Cache must not have started yet.
+	Cache cache.Cache
+	Host  hostapi.Host
+	// APIKey admits its holder to the control plane.
+	APIKey string
+	// TokenKey is the secret from which access tokens are derived.
+	TokenKey []byte
+	// Domain is what SDKs put after "<port>-<id>." to name a sandbox's port.
+	Domain string
+	// Ready says why the rest of the daemon cannot serve, if it cannot.
+	Ready func() error
+	// Metrics takes the gateway's own metrics, and is served at /metrics.
+	Metrics Registry
+}
+
+// Gateway is the handler of the daemon's public port.
+type Gateway struct {
+	client client.Client
+	reader client.Reader
+	host   hostapi.Host
+	domain string
+	ready  func() error
+
+	keys      keyring
+	directory *directory
+	// synced is closed once the directory holds every sandbox of the store.
+	synced <-chan struct{}
+	// abandoned holds sandboxes of which no client was told, until they are deleted.
+	abandoned workqueue.TypedRateLimitingInterface[objectRef]
+	meters    *meters
+	control   http.Handler
+
+	createWait time.Duration
+	healthWait time.Duration
+}
+
+// New makes a Gateway. It serves once the cache has synced.
+func New(options Options) (*Gateway, error) {
+	if options.APIKey == "" || len(options.TokenKey) == 0 || options.Domain == "" {
+		return nil, errors.New("the gateway needs an API key, a token key and a domain")
+	}
+	meters, err := newMeters(options.Metrics)
+	if err != nil {
+		return nil, fmt.Errorf("register the gateway's metrics: %w", err)
+	}
+	g := &Gateway{
+		client:     options.Client,
+		reader:     options.Reader,
+		host:       options.Host,
+		domain:     options.Domain,
+		ready:      options.Ready,
+		keys:       newKeyring(options.APIKey, options.TokenKey),
+		abandoned:  workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectRef](100*time.Millisecond, time.Minute)),
+		meters:     meters,
+		createWait: createWait,
+		healthWait: healthWait,
+	}
+	g.directory = newDirectory(g.host, g.keys, g.abandoned.Add)
+	g.control = g.controlPlane(options.Metrics)
+
+	// Asking now spares the first create the wait for this informer.
+	if _, err := options.Cache.GetInformer(context.Background(), &v1.Template{}); err != nil {
+		return nil, fmt.Errorf("watch templates: %w", err)
+	}
+	sandboxes, err := options.Cache.GetInformer(context.Background(), &v1.Sandbox{})
+	if err != nil {
+		return nil, fmt.Errorf("watch sandboxes: %w", err)
+	}
+	registration, err := sandboxes.AddEventHandler(g.directory)
+	if err != nil {
+		return nil, fmt.Errorf("watch sandboxes: %w", err)
+	}
+	g.synced = registration.HasSyncedChecker().Done()
+	return g, nil
+}
+
+// Start deletes abandoned sandboxes until ctx ends, and then drops every connection into a sandbox.
+func (g *Gateway) Start(ctx context.Context) error {
+	defer g.directory.disconnect()
+	context.AfterFunc(ctx, g.abandoned.ShutDown)
+	for g.deleteNextAbandoned(ctx) {
+	}
+	return nil
+}
+
+// ServeHTTP sends a request to a sandbox or to the control plane.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if to, addressed := destinationOf(r); addressed {
+		g.serveSandbox(w, r, to)
+		return
+	}
+	g.control.ServeHTTP(w, r)
+}
+
+// awaitSync holds a request back at start-up, when a live sandbox would look dead.
+func (g *Gateway) awaitSync(ctx context.Context) *apiError {
+	select {
+	case <-g.synced:
+		return nil
+	case <-ctx.Done():
+		return errStarting
+	}
+}
+
+func (g *Gateway) readiness() error {
+	select {
+	case <-g.synced:
+		return g.ready()
+	default:
+		return errors.New(errStarting.Message)
+	}
+}

@@ -1,0 +1,170 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "coppice.dev/coppice/apis/v1"
+)
+
+const defaultRefresh = 15 * time.Second
+
+// deadlineRule says whether a new deadline may come before the current one.
+type deadlineRule bool
+
+const (
+	mayShorten   deadlineRule = true
+	onlyLengthen deadlineRule = false
+)
+
+func (g *Gateway) get(c *gin.Context, s *sandbox) *apiError {
+	return reply(c, http.StatusOK, g.detailOf(s))
+}
+
+func (g *Gateway) kill(c *gin.Context, s *sandbox) *apiError {
+	s.link.writes.Lock()
+	defer s.link.writes.Unlock()
+	if g.current(s) == nil {
+		return sandboxNotFound(s.id)
+	}
+	ctx, cancel := writeContext(c.Request.Context())
+	defer cancel()
+	existed, err := g.deleteObject(ctx, refTo(s.Sandbox))
+	if err != nil {
+		return storeError(err)
+	}
+	g.directory.condemn(s)
+	if !existed {
+		return sandboxNotFound(s.id)
+	}
+	c.Status(http.StatusNoContent)
+	return nil
+}
+
+func (g *Gateway) connect(c *gin.Context, s *sandbox) *apiError {
+	var request struct {
+		Timeout *int64 `json:"timeout"`
+		Memory  *bool  `json:"memory"`
+	}
+	if refusal := readBody(c, &request); refusal != nil {
+		return refusal
+	}
+	if request.Memory != nil && !*request.Memory {
+		return badRequest(`Coppice does not support memory: false (onResume: "reboot") yet: connect without it`)
+	}
+	life, refusal := seconds("timeout", request.Timeout, 0, defaultTimeout)
+	if refusal != nil {
+		return refusal
+	}
+	if refusal := g.moveDeadline(c.Request.Context(), s, life, onlyLengthen); refusal != nil {
+		return refusal
+	}
+	return reply(c, http.StatusOK, g.handleOf(s))
+}
+
+func (g *Gateway) setTimeout(c *gin.Context, s *sandbox) *apiError {
+	var request struct {
+		Timeout *int64 `json:"timeout"`
+	}
+	if refusal := readBody(c, &request); refusal != nil {
+		return refusal
+	}
+	if request.Timeout == nil {
+		return badRequest("timeout is required, in seconds")
+	}
+	life, refusal := seconds("timeout", request.Timeout, 0, 0)
+	if refusal != nil {
+		return refusal
+	}
+	c.Status(http.StatusNoContent)
+	return g.moveDeadline(c.Request.Context(), s, life, mayShorten)
+}
+
+func (g *Gateway) refresh(c *gin.Context, s *sandbox) *apiError {
+	var request struct {
+		Duration *int64 `json:"duration"`
+	}
+	if refusal := readBody(c, &request); refusal != nil {
+		return refusal
+	}
+	life, refusal := seconds("duration", request.Duration, 0, defaultRefresh)
+	if refusal != nil {
+		return refusal
+	}
+	c.Status(http.StatusNoContent)
+	return g.moveDeadline(c.Request.Context(), s, life, onlyLengthen)
+}
+
+// moveDeadline makes the sandbox end after life from now. Each write is tied to the version that it was
+// decided on, so it can neither undo a longer life that somebody else gave nor revive a stopped sandbox.
+func (g *Gateway) moveDeadline(ctx context.Context, s *sandbox, life time.Duration, rule deadlineRule) *apiError {
+	end := time.Now().Add(life)
+	ctx, cancel := writeContext(ctx)
+	defer cancel()
+	s.link.writes.Lock()
+	defer s.link.writes.Unlock()
+	// A conflict means that another writer got through, so this loop needs no pause. The context bounds it.
+	for {
+		known := g.current(s)
+		if known == nil {
+			return sandboxNotFound(s.id)
+		}
+		if deadline, limited := known.Deadline(); rule == onlyLengthen && (!limited || !deadline.Before(end)) {
+			return nil
+		}
+		object, err := g.writeDeadline(ctx, known, end)
+		written := err == nil
+		if apierrors.IsConflict(err) {
+			object = &v1.Sandbox{}
+			err = g.reader.Get(ctx, client.ObjectKeyFromObject(s.Sandbox), object)
+		}
+		switch {
+		case apierrors.IsNotFound(err), err == nil && object.UID != s.UID:
+			g.directory.condemn(s)
+			return sandboxNotFound(s.id)
+		case err != nil:
+			return storeError(err)
+		}
+		g.directory.learn(object)
+		if written {
+			return nil
+		}
+	}
+}
+
+func (g *Gateway) writeDeadline(ctx context.Context, s *sandbox, end time.Time) (*v1.Sandbox, error) {
+	timeout := max(end.Sub(s.Status.StartedAt.Time).Truncate(time.Millisecond), time.Millisecond)
+	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"lifecycle":{"timeout":%q}}}`, s.ResourceVersion, timeout)
+	object := &v1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
+	return object, g.client.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+}
+
+// current returns the newest version of a sandbox, or nil if it has died.
+func (g *Gateway) current(s *sandbox) *sandbox {
+	if known := g.directory.find(s.id); known != nil && known.UID == s.UID {
+		return known
+	}
+	return nil
+}
+
+// hasDied is asked when a sandbox stops answering. The cache hears of a deletion before the
+// controller does and the directory may hear after, so only the cache is sure to know by then.
+func (g *Gateway) hasDied(ctx context.Context, s *sandbox) bool {
+	object := &v1.Sandbox{}
+	err := g.client.Get(context.WithoutCancel(ctx), client.ObjectKeyFromObject(s.Sandbox), object, client.UnsafeDisableDeepCopy)
+	switch {
+	case apierrors.IsNotFound(err), err == nil && object.UID != s.UID:
+		g.directory.condemn(s)
+	case err == nil:
+		g.directory.learn(object)
+	}
+	return g.current(s) == nil
+}

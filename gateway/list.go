@@ -1,0 +1,165 @@
+package gateway
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gin-gonic/gin"
+)
+
+const maxPageSize = 100
+
+// filter is what a list request selects.
+type filter struct {
+	namespace    string
+	metadata     [][2]string
+	template     string
+	startedAfter time.Time
+	onlyPaused   bool
+}
+
+// position orders sandboxes. A page token holds one, so paging survives the death of any sandbox.
+type position struct {
+	startedMicro int64
+	id           string
+}
+
+func (g *Gateway) listAll(c *gin.Context, who caller) *apiError {
+	q := &query{c: c}
+	wanted := filter{namespace: who.namespace, metadata: metadataFilter(q)}
+	if q.refusal != nil {
+		return q.refusal
+	}
+	return reply(c, http.StatusOK, listingsOf(g.selectSandboxes(wanted, newestFirst)))
+}
+
+func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
+	q := &query{c: c}
+	wanted := pageFilter(q, who)
+	limit := int(q.number("limit", 1, maxPageSize, maxPageSize))
+	order := newestFirst
+	if q.choice("order", "desc", "asc") == "asc" {
+		order = oldestFirst
+	}
+	after, continued := pageToken(q)
+	if q.refusal != nil {
+		return q.refusal
+	}
+
+	found := g.selectSandboxes(wanted, order)
+	c.Header("X-Total-Running", strconv.Itoa(len(found)))
+	if continued {
+		found = slices.DeleteFunc(found, func(s *sandbox) bool { return order(positionOf(s), after) <= 0 })
+	}
+	if len(found) > limit {
+		found = found[:limit]
+		c.Header("X-Next-Token", positionOf(found[limit-1]).token())
+	}
+	return reply(c, http.StatusOK, listingsOf(found))
+}
+
+func (g *Gateway) selectSandboxes(wanted filter, order func(a, b position) int) []*sandbox {
+	found := slices.DeleteFunc(g.directory.live(), func(s *sandbox) bool { return !wanted.matches(s) })
+	slices.SortFunc(found, func(a, b *sandbox) int { return order(positionOf(a), positionOf(b)) })
+	return found
+}
+
+func listingsOf(sandboxes []*sandbox) []listedSandbox {
+	listings := make([]listedSandbox, len(sandboxes))
+	for i, s := range sandboxes {
+		listings[i] = listingOf(s)
+	}
+	return listings
+}
+
+func (f filter) matches(s *sandbox) bool {
+	for _, pair := range f.metadata {
+		if value, present := s.Spec.Metadata[pair[0]]; !present || value != pair[1] {
+			return false
+		}
+	}
+	return s.Namespace == f.namespace && !f.onlyPaused &&
+		(f.template == "" || s.Spec.Template == f.template) &&
+		!s.Status.StartedAt.Time.Before(f.startedAfter)
+}
+
+func pageFilter(q *query, who caller) filter {
+	wanted := filter{namespace: who.namespace, metadata: metadataFilter(q)}
+	wanted.template, _ = templateName(who, q.c.Query("template"))
+
+	states := q.list("state")
+	for _, state := range states {
+		if state != stateRunning && state != statePaused {
+			q.reject("state must be running or paused, not %.64q", state)
+		}
+	}
+	wanted.onlyPaused = len(states) > 0 && !slices.Contains(states, stateRunning)
+
+	if text := q.c.Query("startedAfter"); text != "" {
+		var err error
+		if wanted.startedAfter, err = time.Parse(time.RFC3339, text); err != nil {
+			q.reject("startedAfter must be an RFC 3339 time such as 2026-01-02T15:04:05Z, not %.64q", text)
+		}
+	}
+	return wanted
+}
+
+// metadataFilter undoes what is left of the SDKs' three rounds of percent-encoding: one on the whole, one on each part.
+func metadataFilter(q *query) [][2]string {
+	text, err := url.QueryUnescape(q.c.Query("metadata"))
+	if err != nil {
+		q.reject("the metadata filter is malformed: %v", err)
+	}
+	if text == "" {
+		return nil
+	}
+	var pairs [][2]string
+	for pair := range strings.SplitSeq(text, "&") {
+		rawKey, rawValue, isPair := strings.Cut(pair, "=")
+		key, keyErr := url.QueryUnescape(rawKey)
+		value, valueErr := url.QueryUnescape(rawValue)
+		if !isPair || keyErr != nil || valueErr != nil {
+			q.reject("the metadata filter is malformed: %.64q is not a percent-encoded key=value", pair)
+		}
+		pairs = append(pairs, [2]string{key, value})
+	}
+	return pairs
+}
+
+func positionOf(s *sandbox) position {
+	return position{s.Status.StartedAt.UnixMicro(), s.id}
+}
+
+func oldestFirst(a, b position) int {
+	return cmp.Or(cmp.Compare(a.startedMicro, b.startedMicro), cmp.Compare(a.id, b.id))
+}
+
+func newestFirst(a, b position) int {
+	return oldestFirst(b, a)
+}
+
+func (p position) token() string {
+	return base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, "%d %s", p.startedMicro, p.id))
+}
+
+func pageToken(q *query) (after position, given bool) {
+	token := q.c.Query("nextToken")
+	if token == "" {
+		return position{}, false
+	}
+	text, err := base64.RawURLEncoding.DecodeString(token)
+	if err == nil {
+		_, err = fmt.Sscanf(string(text), "%d %s", &after.startedMicro, &after.id)
+	}
+	if err != nil {
+		q.reject("nextToken is not one that this server gave in X-Next-Token")
+	}
+	return after, true
+}

@@ -1,0 +1,41 @@
+package gateway
+
+import (
+	"errors"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Registry is a Prometheus registry, such as controller-runtime's.
+type Registry interface {
+	prometheus.Registerer
+	prometheus.Gatherer
+}
+
+// routeUnknown stands for every path that is not served, so that clients cannot mint label values.
+const routeUnknown = "unknown"
+
+type meters struct {
+	createDuration prometheus.Histogram
+	requests       *prometheus.CounterVec
+}
+
+func newMeters(registry Registry) (*meters, error) {
+	m := &meters{
+		createDuration: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name:    "coppice_gateway_create_duration_seconds",
+			Help:    "Time from the arrival of a create request to its reply, for sandboxes that became Ready.",
+			Buckets: prometheus.ExponentialBuckets(0.002, 2, 15),
+		}),
+		requests: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "coppice_gateway_requests_total",
+			Help: "Requests answered, by route and HTTP status.",
+		}, []string{"route", "code"}),
+	}
+	return m, errors.Join(registry.Register(m.createDuration), registry.Register(m.requests))
+}
+
+func (m *meters) count(route string, code int) {
+	m.requests.WithLabelValues(route, strconv.Itoa(code)).Inc()
+}

@@ -1,0 +1,123 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"math"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gin-gonic/gin"
+)
+
+const (
+	// maxBodyBytes leaves room for the largest env and metadata with every character escaped.
+	maxBodyBytes = 1 << 20
+	// maxSeconds is the limit of E2B's schema, and far from overflowing a time.Duration.
+	maxSeconds = math.MaxInt32
+)
+
+var errBodyTooLarge = refuse(http.StatusRequestEntityTooLarge, "the request body is larger than the limit of 1 MiB")
+
+// readBody decodes a JSON body. A missing one counts as {}.
+func readBody(c *gin.Context, into any) *apiError {
+	if c.Request.ContentLength > maxBodyBytes {
+		return errBodyTooLarge
+	}
+	body, err := io.ReadAll(io.LimitReader(c.Request.Body, maxBodyBytes+1))
+	switch {
+	case err != nil:
+		return badRequest("the request body could not be read: %v", err)
+	case len(body) > maxBodyBytes:
+		return errBodyTooLarge
+	case len(bytes.TrimSpace(body)) == 0:
+		return nil
+	}
+	err = json.Unmarshal(body, into)
+	var mismatch *json.UnmarshalTypeError
+	switch {
+	case errors.As(err, &mismatch):
+		return describeMismatch(mismatch)
+	case err != nil:
+		return badRequest("the request body is not valid JSON: %v", err)
+	}
+	return nil
+}
+
+// describeMismatch speaks of JSON's types rather than Go's.
+func describeMismatch(mismatch *json.UnmarshalTypeError) *apiError {
+	place := strings.TrimPrefix(mismatch.Field, reflect.TypeFor[unsupportedOptions]().Name()+".")
+	if place == "" {
+		place = "the request body"
+	}
+	wanted := "an object"
+	switch mismatch.Type.Kind() {
+	case reflect.String:
+		wanted = "a string"
+	case reflect.Bool:
+		wanted = "true or false"
+	case reflect.Int64:
+		wanted = "a whole number"
+	case reflect.Slice:
+		wanted = "an array"
+	}
+	return badRequest("%s: expected %s, found %.64s", place, wanted, mismatch.Value)
+}
+
+// seconds reads an optional field that counts whole seconds.
+func seconds(field string, value *int64, least int64, fallback time.Duration) (time.Duration, *apiError) {
+	if value == nil {
+		return fallback, nil
+	}
+	if *value < least || *value > maxSeconds {
+		return 0, badRequest("%s must be from %d to %d seconds, not %d", field, least, maxSeconds, *value)
+	}
+	return time.Duration(*value) * time.Second, nil
+}
+
+// query reads optional parameters and keeps the first refusal.
+type query struct {
+	c       *gin.Context
+	refusal *apiError
+}
+
+func (q *query) reject(format string, args ...any) {
+	if q.refusal == nil {
+		q.refusal = badRequest(format, args...)
+	}
+}
+
+func (q *query) number(name string, least, most, fallback int64) int64 {
+	text := q.c.Query(name)
+	if text == "" {
+		return fallback
+	}
+	value, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || value < least || value > most {
+		q.reject("%s must be a whole number from %d to %d, not %.64q", name, least, most, text)
+	}
+	return value
+}
+
+// choice returns one of the choices; the first is the default.
+func (q *query) choice(name string, choices ...string) string {
+	text := q.c.Query(name)
+	if text == "" {
+		return choices[0]
+	}
+	if !slices.Contains(choices, text) {
+		q.reject("%s must be one of %s, not %.64q", name, strings.Join(choices, ", "), text)
+	}
+	return text
+}
+
+// list takes both name=a,b and name=a&name=b.
+func (q *query) list(name string) []string {
+	return strings.FieldsFunc(strings.Join(q.c.QueryArray(name), ","), func(r rune) bool { return r == ',' })
+}

@@ -1,0 +1,108 @@
+package gateway
+
+import (
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+func init() {
+	// In its default mode gin prints every route.
+	gin.SetMode(gin.ReleaseMode)
+}
+
+// handler serves an authenticated request. It writes a reply or returns a refusal.
+type handler func(c *gin.Context, who caller) *apiError
+
+func (g *Gateway) controlPlane(registry Registry) http.Handler {
+	engine := gin.New()
+	engine.RedirectTrailingSlash = false
+	engine.Use(g.countRequest)
+
+	probeMethods := []string{http.MethodGet, http.MethodHead}
+	engine.Match(probeMethods, "/healthz", func(c *gin.Context) { c.String(http.StatusOK, "ok\n") })
+	engine.Match(probeMethods, "/readyz", g.readyz)
+	engine.GET("/metrics", g.prometheusMetrics(registry))
+
+	engine.POST("/sandboxes", g.api(g.create(v1CreateTimeout)))
+	engine.POST("/v2/sandboxes", g.api(g.create(defaultTimeout)))
+	engine.GET("/sandboxes", g.api(g.listAll))
+	engine.GET("/v2/sandboxes", g.api(g.listPage))
+	engine.GET("/sandboxes/metrics", g.api(g.latestMetrics))
+	engine.GET("/sandboxes/:id", g.api(g.on(g.get)))
+	engine.DELETE("/sandboxes/:id", g.api(g.on(g.kill)))
+	engine.POST("/sandboxes/:id/connect", g.api(g.on(g.connect)))
+	engine.POST("/v2/sandboxes/:id/connect", g.api(g.on(g.connect)))
+	engine.POST("/sandboxes/:id/timeout", g.api(g.on(g.setTimeout)))
+	engine.POST("/sandboxes/:id/refreshes", g.api(g.on(g.refresh)))
+	engine.GET("/sandboxes/:id/metrics", g.api(g.on(g.metrics)))
+	engine.GET("/sandboxes/:id/logs", g.api(g.on(g.logsV1)))
+	engine.GET("/v2/sandboxes/:id/logs", g.api(g.on(g.logsV2)))
+
+	unserved := g.api(refuseRoute)
+	engine.NoRoute(func(c *gin.Context) {
+		if c.Request.Method == http.MethodOptions {
+			answerPreflight(c.Writer, c.Request)
+			return
+		}
+		unserved(c)
+	})
+	return engine
+}
+
+// api is the only way to a handler, so none can be reached without a key.
+func (g *Gateway) api(serve handler) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		allowAnyOrigin(c.Writer.Header())
+		who, refusal := g.keys.authenticate(c.Request)
+		if refusal == nil {
+			refusal = g.awaitSync(c.Request.Context())
+		}
+		if refusal == nil {
+			refusal = serve(c, who)
+		}
+		if refusal != nil {
+			refusal.write(c.Writer)
+		}
+	}
+}
+
+// on finds the caller's live sandbox that the path names.
+func (g *Gateway) on(serve func(*gin.Context, *sandbox) *apiError) handler {
+	return func(c *gin.Context, who caller) *apiError {
+		s := g.directory.find(c.Param("id"))
+		if s == nil || s.Namespace != who.namespace {
+			return sandboxNotFound(c.Param("id"))
+		}
+		return serve(c, s)
+	}
+}
+
+func (g *Gateway) countRequest(c *gin.Context) {
+	c.Next()
+	route := routeUnknown
+	if c.FullPath() != "" {
+		route = c.Request.Method + " " + c.FullPath()
+	}
+	g.meters.count(route, c.Writer.Status())
+}
+
+func (g *Gateway) readyz(c *gin.Context) {
+	if err := g.readiness(); err != nil {
+		refuse(http.StatusServiceUnavailable, "not ready: %v", err).write(c.Writer)
+		return
+	}
+	c.String(http.StatusOK, "ok\n")
+}
+
+func (g *Gateway) prometheusMetrics(registry Registry) gin.HandlerFunc {
+	exposition := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+	return func(c *gin.Context) {
+		if !g.keys.mayReadMetrics(c.Request) {
+			refuse(http.StatusUnauthorized, "from another machine or through a proxy, /metrics needs the API key as X-API-Key or a bearer token").write(c.Writer)
+			return
+		}
+		exposition.ServeHTTP(c.Writer, c.Request)
+	}
+}

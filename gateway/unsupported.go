@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+)
+
+// unsupportedRoutes are the parts of E2B's API that Coppice lacks. They are
+// refused with 501, because SDKs read a 404 or a 409 as an ordinary "no".
+var unsupportedRoutes = []struct {
+	path    *regexp.Regexp
+	feature string
+}{
+	{regexp.MustCompile(`^/sandboxes/[^/]+/pause$`), "pause"},
+	{regexp.MustCompile(`^/sandboxes/[^/]+/resume$`), "resume"},
+	{regexp.MustCompile(`^/sandboxes/[^/]+/fork$`), "fork"},
+	{regexp.MustCompile(`^/sandboxes/[^/]+/network$`), "network updates"},
+	{regexp.MustCompile(`^(/sandboxes/[^/]+)?/snapshots$`), "snapshots"},
+	{regexp.MustCompile(`^/(v[23]/|default-)?templates(/|$)`), "managing templates and snapshots through the E2B API"},
+	{regexp.MustCompile(`^/(volumes|volumecontent)(/|$)`), "volumes"},
+	{regexp.MustCompile(`^/secrets(/|$)`), "secrets"},
+	{regexp.MustCompile(`^(/unstable)?/teams(/|$)`), "teams"},
+	{regexp.MustCompile(`^/events(/|$)`), "lifecycle events and webhooks"},
+}
+
+func refuseRoute(c *gin.Context, _ caller) *apiError {
+	for _, route := range unsupportedRoutes {
+		if route.path.MatchString(c.Request.URL.Path) {
+			return refuse(http.StatusNotImplemented, "Coppice does not support %s yet", route.feature)
+		}
+	}
+	return refuse(http.StatusNotFound, "there is no route %.16s %.200s", c.Request.Method, c.Request.URL.Path)
+}
+
+// unsupportedOptions are the fields of a create request that Coppice cannot honour.
+// SDKs send some of them unasked, so values that ask for nothing pass.
+type unsupportedOptions struct {
+	AutoPause       bool  `json:"autoPause"`
+	AutoPauseMemory *bool `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume"`
+	IAM          map[string]any `json:"iam"`
+	MCP          map[string]any `json:"mcp"`
+	Network      map[string]any `json:"network"`
+	VolumeMounts []any          `json:"volumeMounts"`
+}
+
+func (o unsupportedOptions) refusal() *apiError {
+	var asked []string
+	note := func(name string, isAsked bool) {
+		if isAsked {
+			asked = append(asked, name)
+		}
+	}
+	note("autoPause", o.AutoPause)
+	note("autoPauseMemory", o.AutoPauseMemory != nil && !*o.AutoPauseMemory)
+	note("autoResume", o.AutoResume.Enabled)
+	note("iam", slices.ContainsFunc(slices.Collect(maps.Values(o.IAM)), asksForSomething))
+	note("mcp", len(o.MCP) > 0)
+	// An unknown key counts too: ignoring a network rule would leave a sandbox more open than its owner thinks.
+	for _, name := range slices.Sorted(maps.Keys(o.Network)) {
+		if name == "allowPublicTraffic" {
+			note("network."+name, o.Network[name] != nil && o.Network[name] != true)
+		} else {
+			note("network."+name, asksForSomething(o.Network[name]))
+		}
+	}
+	note("volumeMounts", len(o.VolumeMounts) > 0)
+	if len(asked) == 0 {
+		return nil
+	}
+	return badRequest("Coppice does not support %.500s yet: create the sandbox without it", strings.Join(asked, ", "))
+}
+
+func asksForSomething(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return len(value) > 0
+	case map[string]any:
+		return len(value) > 0
+	default:
+		return value != nil && value != false && value != ""
+	}
+}
