@@ -71,14 +71,3 @@ type Capabilities struct {
 	// Memory is how many bytes all instances may use together.
 	Memory int64
 }
-
-// Check is one prerequisite of a host, as `coppice doctor` shows it.
-type Check struct {
-	Name string
-	// Problem is empty when all is well.
-	Problem string
-	// Fix is the line to run, or the step to take.
-	Fix string
-	// Advisory marks a problem that does not keep sandboxes from starting.
-	Advisory bool
-}

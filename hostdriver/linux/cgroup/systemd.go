@@ -53,3 +53,8 @@ func inDelegatedUnit() bool {
 	answer, err := exec.Command("systemctl", "show", "--property=Delegate", "--value", "--", unit).Output()
 	return err == nil && strings.TrimSpace(string(answer)) == "yes"
 }
+
+// Root is the top of the unified tree.
+func Root() Group {
+	return Group{unified: mountpoint}
+}
