@@ -1,8 +1,96 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"coppice.dev/coppice/internal/daemon"
+	"coppice.dev/coppice/internal/store"
+)
 
 // hostCommands are the commands that act on this machine.
 func hostCommands(dataDir *string) []*cobra.Command {
-	return nil
+	return []*cobra.Command{serveCommand(dataDir), prepareCommand(dataDir), doctorCommand(dataDir), purgeCommand(dataDir)}
+}
+
+func serveCommand(dataDir *string) *cobra.Command {
+	var config daemon.Config
+	var level slog.Level
+	quota := resource.QuantityValue{Quantity: *resource.NewQuantity(store.DefaultQuotaBytes, resource.BinarySI)}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the store, the controllers and the gateway",
+		Long: `Run the store, the controllers and the gateway in one process. Sandboxes keep
+running when it stops, and the next start adopts them.`,
+		Example: `  coppice serve
+  coppice serve --listen 0.0.0.0:3000 --public-url http://sandboxes.example.org:3000`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			slog.SetDefault(slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level})))
+			if config.DataDir, config.StoreQuota = *dataDir, quota.Value(); config.StoreQuota < store.MinQuotaBytes {
+				return fmt.Errorf("--store-quota must be at least %dMi", store.MinQuotaBytes>>20)
+			}
+			return daemon.Serve(cmd.Context(), config, cmd.OutOrStdout())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&config.Listen, "listen", "127.0.0.1:3000", "the gateway's `address`")
+	flags.StringVar(&config.KubeListen, "kube-listen", "", "the Kubernetes API's `address`, in place of a port on loopback")
+	flags.StringVar(&config.PublicURL, "public-url", "", "the `URL` at which other machines reach the gateway")
+	flags.StringVar(&config.Domain, "domain", "", "the `name` after <port>-<id>. in sandboxes' host names, in place of the public URL's")
+	flags.StringVar(&config.TLSCert, "tls-cert", "", "a PEM `file` with the gateway's certificate chain, to serve HTTPS")
+	flags.StringVar(&config.TLSKey, "tls-key", "", "a PEM `file` with that certificate's key")
+	flags.Float64Var(&config.MemoryOvercommit, "memory-overcommit", 10, "the `ratio` of all sandboxes' memory limits to the host's memory at which new ones are refused")
+	flags.Var(&quota, "store-quota", "the most that stored objects may take")
+	flags.TextVar(&config.Subnet4, "subnet", daemon.DefaultSubnet4, "the IPv4 `subnet` of sandboxes")
+	flags.TextVar(&config.Subnet6, "subnet6", daemon.DefaultSubnet6, "the IPv6 `subnet` of sandboxes, used if the host has an IPv6 default route")
+	flags.TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
+	return cmd
+}
+
+func prepareCommand(dataDir *string) *cobra.Command {
+	return &cobra.Command{
+		Use:   "prepare [TEMPLATE...]",
+		Short: "Build the built-in templates, so that serve needs no network",
+		Long: `Build the named built-in templates, or all of them, unless they are current.
+Packages come from this host's own sources. The daemon must not be running.`,
+		RunE: func(cmd *cobra.Command, builtins []string) error {
+			return daemon.Prepare(cmd.Context(), *dataDir, builtins, cmd.ErrOrStderr())
+		},
+	}
+}
+
+func doctorCommand(dataDir *string) *cobra.Command {
+	var selfTest bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this host can run sandboxes, and name each fix",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return daemon.Doctor(cmd.Context(), *dataDir, selfTest, cmd.OutOrStdout())
+		},
+	}
+	cmd.Flags().BoolVar(&selfTest, "self-test", false, "also run the driver's conformance suite in real sandboxes, and remove them")
+	return cmd
+}
+
+func purgeCommand(dataDir *string) *cobra.Command {
+	var confirmed bool
+	cmd := &cobra.Command{
+		Use:   "purge --yes",
+		Short: "Remove every sandbox, mount, rule and file of a stopped installation",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !confirmed {
+				return errors.New("this deletes every sandbox and file in " + *dataDir + " for good: add --yes to go ahead")
+			}
+			return daemon.Purge(cmd.Context(), *dataDir)
+		},
+	}
+	cmd.Flags().BoolVar(&confirmed, "yes", false, "confirm that everything is to be deleted")
+	return cmd
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,7 +39,7 @@ func logsCommand(dataDir *string) *cobra.Command {
 			}
 			var reply struct{ LogEntries []logEntry }
 			err = to.withSandboxID(cmd.Context(), args[0], func(id string) error {
-				return gateway.get(cmd.Context(), id, "/logs", &reply)
+				return gateway.get(cmd.Context(), id, fmt.Sprint("/logs?limit=", math.MaxInt32), &reply)
 			})
 			if err != nil {
 				return err

@@ -20,6 +20,8 @@ const (
 	// readyWait covers a cold start on a busy host, and not a template's build.
 	readyWait = 10 * time.Second
 	readyPoll = 50 * time.Millisecond
+	// gatewayLag is how much later than the store the gateway may hear that a sandbox is Ready.
+	gatewayLag = 2 * time.Second
 )
 
 var idPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, sandboxid.Length))
@@ -45,7 +47,7 @@ func (t *target) withSandboxID(ctx context.Context, name string, use func(id str
 		return err
 	}
 
-	deadline := time.Now().Add(readyWait)
+	deadline, wasReady := time.Now().Add(readyWait), false
 	for {
 		sandbox, err := api.sandbox(ctx, name)
 		if err != nil {
@@ -57,7 +59,9 @@ func (t *target) withSandboxID(ctx context.Context, name string, use func(id str
 				return err
 			}
 		}
-		// A Ready sandbox is worth another try too: the gateway hears of it a moment after the store.
+		if ready && !wasReady {
+			deadline, wasReady = time.Now().Add(gatewayLag), true
+		}
 		if !ready && !isStarting(sandbox) || time.Now().After(deadline) {
 			return whyUnusable(sandbox)
 		}
@@ -114,7 +118,7 @@ func whyUnusable(sandbox *v1.Sandbox) error {
 		return fmt.Errorf("sandbox %s has not started after %s: see the daemon's log", sandbox.Name, readyWait)
 	case meta.IsStatusConditionTrue(sandbox.Status.Conditions, v1.ConditionReady):
 		return fmt.Errorf("sandbox %s is Ready, but the gateway does not show it to this API key: "+
-			"check that the key and the kubeconfig are of one installation, and that the key covers the namespace %s", sandbox.Name, sandbox.Namespace)
+			"it is in the namespace %s, and the operator's key reaches only its own installation's default", sandbox.Name, sandbox.Namespace)
 	default:
 		return fmt.Errorf("sandbox %s is not Ready (%s): %s", sandbox.Name, ready.Reason, ready.Message)
 	}

@@ -1,0 +1,105 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/datadir"
+)
+
+// The subnets that sandboxes get their addresses from unless told otherwise.
+var (
+	DefaultSubnet4 = netip.MustParsePrefix("10.78.0.0/16")
+	DefaultSubnet6 = netip.MustParsePrefix("fd63:6f70:7069::/64")
+)
+
+// Config holds the settings of `coppice serve`, each named for its flag.
+type Config struct {
+	DataDir          string
+	Listen           string
+	KubeListen       string
+	PublicURL        string
+	Domain           string
+	TLSCert, TLSKey  string
+	MemoryOvercommit float64
+	StoreQuota       int64
+	Subnet4, Subnet6 netip.Prefix
+}
+
+// validate runs before anything is changed, and names the flag at fault.
+func (c Config) validate() error {
+	var problems []error
+	refuse := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
+	if (c.TLSCert == "") != (c.TLSKey == "") {
+		refuse("--tls-cert and --tls-key go together")
+	}
+	// Written so that NaN fails too.
+	if !(c.MemoryOvercommit > 0) {
+		refuse("--memory-overcommit must be above 0")
+	}
+	if !c.Subnet4.Addr().Is4() || !c.Subnet6.Addr().Is6() {
+		refuse("--subnet takes an IPv4 subnet, and --subnet6 an IPv6 one")
+	} else if err := errors.Join(hostdriver.CheckSubnet(c.Subnet4), hostdriver.CheckSubnet(c.Subnet6)); err != nil {
+		refuse("--subnet or --subnet6: %w", err)
+	}
+	if c.PublicURL != "" {
+		public, err := url.Parse(c.PublicURL)
+		if err != nil || (public.Scheme != "http" && public.Scheme != "https") || public.Hostname() == "" ||
+			public.Scheme+"://"+public.Host != c.publicURL() {
+			refuse("--public-url %q must be a scheme and a host with no path, such as https://sandboxes.example.org: SDKs drop a path", c.PublicURL)
+		}
+	}
+	if c.Domain != "" {
+		name, _, _ := strings.Cut(c.Domain, ":")
+		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+			refuse("--domain %q must be a lower-case DNS name, with a port if need be", c.Domain)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+func (c Config) publicURL() string {
+	return strings.TrimSuffix(c.PublicURL, "/")
+}
+
+// publicHosts are the further names by which clients know this machine.
+func (c Config) publicHosts() []string {
+	if public, err := url.Parse(c.PublicURL); err == nil && public.Hostname() != "" {
+		return []string{public.Hostname()}
+	}
+	return nil
+}
+
+// endpoint says how clients reach a gateway that listens on address.
+func (c Config) endpoint(address netip.AddrPort, served *certificate) (datadir.Endpoint, error) {
+	endpoint := datadir.Endpoint{PublicURL: c.publicURL(), KubeListen: c.KubeListen}
+	scheme, host, port := "http", address.Addr().Unmap().String(), fmt.Sprint(address.Port())
+	if address.Addr().IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	if served != nil {
+		scheme, host = "https", served.firstValid(append([]string{host, "localhost"}, c.publicHosts()...))
+		var err error
+		if endpoint.CACertFile, err = filepath.Abs(c.TLSCert); err != nil {
+			return endpoint, err
+		}
+	}
+	endpoint.URL = scheme + "://" + net.JoinHostPort(host, port)
+
+	// Names under localhost never leave the machine, where a missing domain would mean E2B's own.
+	domain := "sandbox.localhost:" + port
+	if public, err := url.Parse(c.PublicURL); err == nil && public.Host != "" && net.ParseIP(public.Hostname()) == nil {
+		domain = public.Host
+	}
+	endpoint.Domain = cmp.Or(c.Domain, domain)
+	return endpoint, nil
+}

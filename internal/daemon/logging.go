@@ -1,0 +1,40 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"syscall"
+)
+
+// crashVariable names a step after which the daemon kills itself, for the crash tests.
+const crashVariable = "COPPICE_TEST_CRASH_AFTER"
+
+// stepHook logs each change to the host at debug level, and crashes after the one that tests name.
+func stepHook() func(string) {
+	fatal := os.Getenv(crashVariable)
+	return func(step string) {
+		slog.Debug("host changed", "step", step)
+		if step == fatal {
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+			select {}
+		}
+	}
+}
+
+// libraryLog shows controller-runtime's account of its own start and stop only at debug level.
+type libraryLog struct {
+	slog.Handler
+}
+
+func (l libraryLog) Enabled(ctx context.Context, level slog.Level) bool {
+	return level > slog.LevelInfo || (level == slog.LevelInfo && l.Handler.Enabled(ctx, slog.LevelDebug))
+}
+
+func (l libraryLog) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return libraryLog{l.Handler.WithAttrs(attrs)}
+}
+
+func (l libraryLog) WithGroup(name string) slog.Handler {
+	return libraryLog{l.Handler.WithGroup(name)}
+}

@@ -1,0 +1,50 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/datadir"
+	"coppice.dev/coppice/reconcilers"
+)
+
+// Prepare builds the named built-in templates, or all of them, unless they are current.
+func Prepare(ctx context.Context, dataDir string, builtins []string, progress io.Writer) error {
+	return withDriver(dataDir, func(_ *datadir.Dir, driver hostdriver.Driver) error {
+		return reconcilers.Prepare(ctx, driver.Images(), builtins, progress)
+	})
+}
+
+// Purge removes every sandbox, mount, rule and file of an installation whose daemon has stopped.
+func Purge(ctx context.Context, dataDir string) error {
+	// Locking would make an installation where there is none.
+	if _, err := datadir.Open(dataDir); err != nil {
+		return err
+	}
+	return withDriver(dataDir, func(dir *datadir.Dir, driver hostdriver.Driver) error {
+		if err := errors.Join(reconcilers.Purge(ctx, driver), purgeSelfTests(ctx, dir.HostDir())); err != nil {
+			return err
+		}
+		return dir.Remove()
+	})
+}
+
+func withDriver(dataDir string, work func(*datadir.Dir, hostdriver.Driver) error) error {
+	if os.Geteuid() != 0 {
+		return errNotRoot
+	}
+	dir, err := datadir.Lock(dataDir)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	driver, err := openDriver(driverConfig(dir))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = driver.Close() }()
+	return work(dir, driver)
+}

@@ -1,0 +1,16 @@
+package daemon
+
+import (
+	"os"
+	"runtime"
+)
+
+// minProcs is above a small host's cores. Forking a sandbox holds one of Go's
+// processors for milliseconds, and requests must not queue behind that.
+const minProcs = 4
+
+func tuneRuntime() {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < minProcs {
+		runtime.GOMAXPROCS(minProcs)
+	}
+}
