@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -96,7 +97,7 @@ func remoteVariables(dir *datadir.Dir, endpoint datadir.Endpoint) []variable {
 
 func exportLines(variables []variable) (text []byte) {
 	for _, v := range variables {
-		text = fmt.Appendf(text, "export %s=%s\n", v.name, shellQuote(v.value))
+		text = fmt.Appendf(text, "export %s=%s\n", v.name, shellescape.Quote(v.value))
 	}
 	return text
 }

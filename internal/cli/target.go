@@ -3,9 +3,8 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"strings"
 
+	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/pflag"
 
 	"coppice.dev/coppice/internal/datadir"
@@ -58,7 +57,7 @@ func howToStart(dataDir string) string {
 	if dataDir == datadir.Default() {
 		return "start the daemon with `coppice serve`"
 	}
-	return "start the daemon with `coppice serve --data-dir " + shellQuote(dataDir) + "`"
+	return "start the daemon with `coppice serve --data-dir " + shellescape.Quote(dataDir) + "`"
 }
 
 // notAnswering explains a failure to connect. dataDir is empty for another machine's daemon.
@@ -68,14 +67,4 @@ func notAnswering(address, dataDir string, cause error) error {
 		advice = howToStart(dataDir)
 	}
 	return fmt.Errorf("no Coppice daemon answers at %s (%w): %s", address, cause, advice)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+:,./-]+$`)
-
-// shellQuote makes text one word of a POSIX shell.
-func shellQuote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
