@@ -45,7 +45,7 @@ func TestYAMLAppliesAlikeHoweverItWasSaved(t *testing.T) {
 		"clean":              clean,
 		"BOM":                "\ufeff" + clean,
 		"CRLF":               crlf,
-		"BOM, CRLF, marker":  "\ufeff---\r\n" + crlf,
+		"BOM CRLF marker":    "\ufeff---\r\n" + crlf,
 		"PowerShell's UTF16": utf16,
 		"comments":           "# top\n" + strings.ReplaceAll(clean, "---\n", "--- # next\n# more\n") + "# end",
 		"empty documents":    "---\n---\n\n---\n" + strings.ReplaceAll(clean, "---\n", "---\n# nothing\n---\n") + "---\n---",
