@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/datadir"
 )
 
 // A claim is the durable record that an instance belongs to an object. It is
@@ -28,6 +29,9 @@ func (c claim) key() types.NamespacedName {
 	return types.NamespacedName{Namespace: c.Namespace, Name: c.Name}
 }
 
+// bytesPerClaim allows for half-empty pages.
+const bytesPerClaim = 1 << 10
+
 // Both buckets are keyed by instance. A quarantined claim says whose a disk was, and keeps its image.
 var liveBucket, quarantineBucket = []byte("claims"), []byte("quarantine")
 
@@ -40,6 +44,8 @@ func openClaims(path string) (*claimStore, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", path, err)
 	}
+	// With room set aside, sandboxes can be deleted when the disk is full. Without, all else still works.
+	_ = datadir.Reserve(path, hostdriver.MaxSlots*bytesPerClaim)
 	return &claimStore{db: db}, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -149,7 +150,8 @@ func newManager(objects *store.Store) (manager.Manager, error) {
 		Scheme: scheme,
 		Cache:  cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
 		// The gateway serves the metrics.
-		Metrics: metricsserver.Options{BindAddress: "0"},
+		Metrics:          metricsserver.Options{BindAddress: "0"},
+		PprofBindAddress: os.Getenv(profileVariable),
 	})
 }
 

@@ -9,6 +9,9 @@ import (
 // processors for milliseconds, and requests must not queue behind that.
 const minProcs = 4
 
+// profileVariable names an address at which Go's profiler is served, without a key, for those who tune.
+const profileVariable = "COPPICE_TEST_PPROF_LISTEN"
+
 func tuneRuntime() {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) < minProcs {
 		runtime.GOMAXPROCS(minProcs)

@@ -19,6 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/feature"
+
+	"coppice.dev/coppice/internal/datadir"
 )
 
 // database is a single etcd member that opens no socket.
@@ -46,6 +48,7 @@ func openDatabase(ctx context.Context, dir string) (*database, error) {
 		d.close()
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
+	d.reserve()
 	return d, nil
 }
 
@@ -130,6 +133,13 @@ func (d *database) compact(ctx context.Context, revision int64) error {
 		d.commit()
 	}
 	return nil
+}
+
+// reserve keeps room for the database file to grow. etcd reserves its log's, and
+// ends the process if a write to either fails. Where this fails, space's check is all that guards it.
+func (d *database) reserve() {
+	const growth = 16 << 20
+	_ = datadir.Reserve(d.etcd.Server.Cfg.BackendPath(), d.fileBytes()+growth)
 }
 
 // commit brings usedBytes and fileBytes up to date.

@@ -82,6 +82,7 @@ func (s *space) shrink(ctx context.Context, revision int64) {
 		if err := s.database.defragment(); err != nil {
 			logger().Error("could not defragment the store", "err", err)
 		}
+		s.database.reserve()
 	}
 }
 
@@ -103,6 +104,7 @@ func (s *space) maintain(ctx context.Context) {
 			s.mu.Unlock()
 			marked, markedAt = s.database.revision(), time.Now()
 		}
+		s.database.reserve()
 		err := s.check()
 		if err != nil && !wasFull {
 			logger().Warn("the store refuses new objects", "reason", err)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/datadir"
 )
 
 const (
@@ -158,14 +159,14 @@ func (p *Pool) fillFile() error {
 // allocate reserves every block of the file. In a sparse file, a host that
 // filled up would fail btrfs's own writes and turn every disk read-only.
 func allocate(path string, size int64) error {
+	if err := datadir.Reserve(path, size); err != nil {
+		return err
+	}
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, size); err != nil {
-		return &os.PathError{Op: fmt.Sprintf("reserving %d MiB for", size>>20), Path: path, Err: err}
-	}
 	return errors.Join(file.Truncate(size), file.Sync())
 }
 
