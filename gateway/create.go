@@ -32,6 +32,8 @@ type createRequest struct {
 	Metadata            map[string]string `json:"metadata"`
 	EnvVars             map[string]string `json:"envVars"`
 	AllowInternetAccess *bool             `json:"allow_internet_access"`
+	// MisspeltInternetAccess is how replies spell it. Ignoring it would leave the sandbox open.
+	MisspeltInternetAccess *bool `json:"allowInternetAccess"`
 	unsupportedOptions
 }
 
@@ -65,6 +67,9 @@ func (g *Gateway) objectFor(c *gin.Context, who caller, fallbackTimeout time.Dur
 	}
 	if refusal := request.refusal(); refusal != nil {
 		return nil, refusal
+	}
+	if request.MisspeltInternetAccess != nil {
+		return nil, badRequest("in a request, allowInternetAccess is spelt allow_internet_access")
 	}
 	timeout, refusal := seconds("timeout", request.Timeout, 1, fallbackTimeout)
 	if refusal != nil {

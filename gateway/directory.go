@@ -132,13 +132,17 @@ func (d *directory) OnDelete(item any) {
 	d.remove(item.(*v1.Sandbox))
 }
 
-// learn takes a version that the informer may not have delivered yet. It cannot bring a sandbox back.
-func (d *directory) learn(object *v1.Sandbox) {
+// learn takes a version that the informer may not have delivered yet. It cannot
+// bring a sandbox back, so it is false for one that the directory does not hold.
+func (d *directory) learn(object *v1.Sandbox) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if known := d.byID[idOf(object)]; known != nil && known.UID == object.UID {
-		d.put(object)
+	known := d.byID[idOf(object)]
+	if known == nil || known.UID != object.UID {
+		return false
 	}
+	d.put(object)
+	return true
 }
 
 // condemn makes a sandbox dead ahead of the informer.

@@ -58,6 +58,9 @@ func storeError(err error) *apiError {
 	}
 }
 
+// requestFields turns the fields of an object into those of the request that made it.
+var requestFields = strings.NewReplacer("spec.env", "envVars", "spec.metadata", "metadata", "spec.lifecycle.timeout", "timeout")
+
 // causesOf leaves out the object's name, which the client never learnt.
 func causesOf(failure apierrors.APIStatus) string {
 	status := failure.Status()
@@ -66,7 +69,7 @@ func causesOf(failure apierrors.APIStatus) string {
 	}
 	causes := make([]string, len(status.Details.Causes))
 	for i, cause := range status.Details.Causes {
-		causes[i] = cause.Field + ": " + cause.Message
+		causes[i] = requestFields.Replace(cause.Field) + ": " + cause.Message
 	}
 	return strings.Join(causes, "; ")
 }

@@ -40,7 +40,7 @@ func (x *exchange) findSandbox() *apiError {
 	if refusal := x.gateway.awaitSync(x.r.Context()); refusal != nil {
 		return refusal
 	}
-	if x.sandbox = x.gateway.directory.find(x.to.id); x.sandbox == nil {
+	if x.sandbox = x.gateway.find(x.r.Context(), x.to.id); x.sandbox == nil {
 		return sandboxGone(x.to.id)
 	}
 	return nil
@@ -90,7 +90,14 @@ func (x *exchange) forward(ctx context.Context, proxy *httputil.ReverseProxy, gu
 	}
 	proxy.Transport = roundTripFunc(func(out *http.Request) (*http.Response, error) {
 		// The proxy's own context would relay 1xx replies, unguarded and without end.
-		return link.transport.RoundTrip(out.WithContext(ctx))
+		reply, err := link.transport.RoundTrip(out.WithContext(ctx))
+		if err != nil || x.to.ownOrigin && x.to.port != envdPort {
+			return reply, err
+		}
+		// Trailers come too late for the guard. They land in the original, which the proxy never sees.
+		bare := *reply
+		bare.Trailer = nil
+		return &bare, nil
 	})
 	proxy.ModifyResponse = func(reply *http.Response) error { return x.beginReply(reply, guard) }
 	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) { x.refuse(x.explain(err)) }

@@ -88,6 +88,9 @@ func New(options Options) (*Gateway, error) {
 	if _, err := options.Cache.GetInformer(context.Background(), &v1.Template{}); err != nil {
 		return nil, fmt.Errorf("watch templates: %w", err)
 	}
+	if err := options.Cache.IndexField(context.Background(), &v1.Sandbox{}, indexByID, idsOf); err != nil {
+		return nil, fmt.Errorf("index sandboxes: %w", err)
+	}
 	sandboxes, err := options.Cache.GetInformer(context.Background(), &v1.Sandbox{})
 	if err != nil {
 		return nil, fmt.Errorf("watch sandboxes: %w", err)

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -37,7 +38,7 @@ func (g *Gateway) listAll(c *gin.Context, who caller) *apiError {
 	if q.refusal != nil {
 		return q.refusal
 	}
-	return reply(c, http.StatusOK, listingsOf(g.selectSandboxes(wanted, newestFirst)))
+	return reply(c, http.StatusOK, listingsOf(g.selectSandboxes(c.Request.Context(), wanted, newestFirst)))
 }
 
 func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
@@ -53,7 +54,7 @@ func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
 		return q.refusal
 	}
 
-	found := g.selectSandboxes(wanted, order)
+	found := g.selectSandboxes(c.Request.Context(), wanted, order)
 	c.Header("X-Total-Running", strconv.Itoa(len(found)))
 	if continued {
 		found = slices.DeleteFunc(found, func(s *sandbox) bool { return order(positionOf(s), after) <= 0 })
@@ -65,8 +66,8 @@ func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
 	return reply(c, http.StatusOK, listingsOf(found))
 }
 
-func (g *Gateway) selectSandboxes(wanted filter, order func(a, b position) int) []*sandbox {
-	found := slices.DeleteFunc(g.directory.live(), func(s *sandbox) bool { return !wanted.matches(s) })
+func (g *Gateway) selectSandboxes(ctx context.Context, wanted filter, order func(a, b position) int) []*sandbox {
+	found := slices.DeleteFunc(g.live(ctx, wanted.namespace), func(s *sandbox) bool { return !wanted.matches(s) })
 	slices.SortFunc(found, func(a, b *sandbox) int { return order(positionOf(a), positionOf(b)) })
 	return found
 }

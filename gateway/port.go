@@ -58,6 +58,7 @@ func (x *exchange) guardPortReply(header http.Header) {
 		}
 	}
 	if !x.to.ownOrigin {
+		header.Del("Set-Cookie")
 		confine(header)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"net/url"
 	"reflect"
 	"slices"
 	"strconv"
@@ -79,6 +80,17 @@ func seconds(field string, value *int64, least int64, fallback time.Duration) (t
 		return 0, badRequest("%s must be from %d to %d seconds, not %d", field, least, maxSeconds, *value)
 	}
 	return time.Duration(*value) * time.Second, nil
+}
+
+// checkQuery refuses what gin would drop. A list that lost its filter would show every sandbox.
+func checkQuery(r *http.Request) *apiError {
+	if r.URL.RawQuery == "" {
+		return nil
+	}
+	if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+		return badRequest("the query is malformed: %v", err)
+	}
+	return nil
 }
 
 // query reads optional parameters and keeps the first refusal.

@@ -40,6 +40,9 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	engine.GET("/sandboxes/:id/logs", g.api(g.on(g.logsV1)))
 	engine.GET("/v2/sandboxes/:id/logs", g.api(g.on(g.logsV2)))
 
+	// Clients send a volume's token here and no key, and should hear of the real cause.
+	engine.Any("/volumecontent/*rest", func(c *gin.Context) { refuseRoute(c, caller{}).write(c.Writer) })
+
 	unserved := g.api(refuseRoute)
 	engine.NoRoute(func(c *gin.Context) {
 		if c.Request.Method == http.MethodOptions {
@@ -51,11 +54,14 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	return engine
 }
 
-// api is the only way to a handler, so none can be reached without a key.
+// api is the only way to a handler, so nothing is served without a key.
 func (g *Gateway) api(serve handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		allowAnyOrigin(c.Writer.Header())
 		who, refusal := g.keys.authenticate(c.Request)
+		if refusal == nil {
+			refusal = checkQuery(c.Request)
+		}
 		if refusal == nil {
 			refusal = g.awaitSync(c.Request.Context())
 		}
@@ -71,7 +77,7 @@ func (g *Gateway) api(serve handler) gin.HandlerFunc {
 // on finds the caller's live sandbox that the path names.
 func (g *Gateway) on(serve func(*gin.Context, *sandbox) *apiError) handler {
 	return func(c *gin.Context, who caller) *apiError {
-		s := g.directory.find(c.Param("id"))
+		s := g.find(c.Request.Context(), c.Param("id"))
 		if s == nil || s.Namespace != who.namespace {
 			return sandboxNotFound(c.Param("id"))
 		}

@@ -4,18 +4,12 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "coppice.dev/coppice/apis/v1"
-)
-
-const (
-	cacheCatchUpWait = time.Second
-	cacheCatchUpStep = 2 * time.Millisecond
 )
 
 // templateName reads E2B's [namespace/]name[:tag]. It is false for a reference that no Template can have.
@@ -44,7 +38,7 @@ func (g *Gateway) resolveTemplate(ctx context.Context, who caller, reference str
 		return "", templateNotFound(reference)
 	}
 	// It was only just applied. The controller reads the same cache and would call it missing.
-	_ = wait.PollUntilContextTimeout(ctx, cacheCatchUpStep, cacheCatchUpWait, true, cached)
+	_ = wait.PollUntilContextTimeout(ctx, catchUpStep, catchUpWait, true, cached)
 	return name, nil
 }
 

@@ -62,7 +62,8 @@ func (o unsupportedOptions) refusal() *apiError {
 	note("autoPauseMemory", o.AutoPauseMemory != nil && !*o.AutoPauseMemory)
 	note("autoResume", o.AutoResume.Enabled)
 	note("iam", slices.ContainsFunc(slices.Collect(maps.Values(o.IAM)), asksForSomething))
-	note("mcp", len(o.MCP) > 0)
+	// Even an empty one makes SDKs start an MCP gateway.
+	note("mcp", o.MCP != nil)
 	// An unknown key counts too: ignoring a network rule would leave a sandbox more open than its owner thinks.
 	for _, name := range slices.Sorted(maps.Keys(o.Network)) {
 		if name == "allowPublicTraffic" {

@@ -72,7 +72,7 @@ func (g *Gateway) latestMetrics(c *gin.Context, who caller) *apiError {
 	}
 	latest := map[string]metric{}
 	for _, id := range ids {
-		s := g.directory.find(id)
+		s := g.find(c.Request.Context(), id)
 		if s == nil || s.Namespace != who.namespace {
 			continue
 		}
