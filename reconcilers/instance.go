@@ -15,7 +15,7 @@ import (
 
 const (
 	// maxTeardowns is above the number of cores, because a removal mostly waits for the kernel.
-	maxTeardowns     = 8
+	maxTeardowns     = 16
 	teardownPatience = 2 * time.Minute
 	teardownYield    = 250 * time.Millisecond
 )

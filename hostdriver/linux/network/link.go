@@ -207,31 +207,10 @@ func (n *Network) Detach(_ context.Context, id hostdriver.ID) error {
 		return nil
 	}
 	uplinks := n.uplinks.Load()
-	for _, address := range n.addresses(slot, uplinks == nil || uplinks.ipv6) {
-		if err := n.forgetConnections(address); err != nil {
-			return fmt.Errorf("forgetting the connections of %s: %w", address, err)
-		}
+	if err := n.states.remove(n.addresses(slot, uplinks == nil || uplinks.ipv6)); err != nil {
+		return fmt.Errorf("forgetting the connections of %s: %w", id, err)
 	}
 	return nil
-}
-
-func (n *Network) forgetConnections(address netip.Addr) error {
-	// Listing walks the whole hash table, even an empty one.
-	if setting("/proc/sys/net/netfilter/nf_conntrack_count") == "0" {
-		return nil
-	}
-	family := netlink.InetFamily(netlink.FAMILY_V4)
-	if address.Is6() {
-		family = netlink.FAMILY_V6
-	}
-	var from, to netlink.ConntrackFilter
-	if err := errors.Join(from.AddIP(netlink.ConntrackOrigSrcIP, address.AsSlice()), to.AddIP(netlink.ConntrackOrigDstIP, address.AsSlice())); err != nil {
-		return err
-	}
-	_, err := retryDump(func() (uint, error) {
-		return n.host.ConntrackDeleteFilters(netlink.ConntrackTable, family, &from, &to)
-	})
-	return err
 }
 
 // List returns the instances that have a link.

@@ -36,6 +36,7 @@ type Network struct {
 	config  hostdriver.Config
 	leases  hostdriver.Leases
 	host    *netlink.Handle
+	states  stateRemover
 	uplinks atomic.Pointer[uplinks]
 
 	mu       sync.Mutex
@@ -54,6 +55,7 @@ type uplinks struct {
 func Open(config hostdriver.Config, leases hostdriver.Leases) (*Network, error) {
 	// Without sockets of its own, each request opens one, so requests never queue behind a slow removal.
 	n := &Network{config: config, leases: leases, host: &netlink.Handle{}}
+	n.states.host = n.host
 	n.rules = ruleset{
 		table:      "coppice-" + string(config.Installation),
 		linkPrefix: n.linkName(""),

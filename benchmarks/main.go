@@ -1,0 +1,77 @@
+//go:build linux
+
+// Command benchmarks measures a real daemon against the project's speed targets.
+// docs/performance.md defines each clock. It is not offered to other programs.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/signal"
+	"slices"
+	"time"
+
+	"coppice.dev/coppice/test/harness"
+)
+
+const rigPatience = 15 * time.Minute
+
+// A rig measures a daemon that is new and its own.
+type rig func(context.Context, *harness.Daemon) ([]figure, error)
+
+var rigs = map[string]rig{"create": measureCreate, "density": measureDensity, "transfer": measureTransfer}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := runAll(ctx, os.Args[1:])
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func runAll(ctx context.Context, names []string) error {
+	known := slices.Sorted(maps.Keys(rigs))
+	if len(names) == 0 {
+		names = known
+	}
+	var misses []error
+	for _, name := range names {
+		if rigs[name] == nil {
+			return fmt.Errorf("there is no rig %q: choose from %q", name, known)
+		}
+		fmt.Printf("\n%s\n", name)
+		figures, err := runRig(ctx, rigs[name])
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		if err := writeResult(name, figures); err != nil {
+			return err
+		}
+		for _, f := range figures {
+			fmt.Println(f)
+			if f.missed() {
+				misses = append(misses, fmt.Errorf("missed: %s", f.Name))
+			}
+		}
+	}
+	return errors.Join(misses...)
+}
+
+func runRig(ctx context.Context, measure rig) ([]figure, error) {
+	ctx, cancel := context.WithTimeout(ctx, rigPatience)
+	defer cancel()
+	d, err := harness.Start(ctx, harness.Options{})
+	if err != nil {
+		return nil, err
+	}
+	figures, err := measure(ctx, d)
+	if err != nil {
+		err = fmt.Errorf("%w\n%s", err, d.Log())
+	}
+	return figures, errors.Join(err, d.Close())
+}

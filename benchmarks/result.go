@@ -1,0 +1,97 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+
+	"coppice.dev/coppice/hostdriver/linux/cgroup"
+	"coppice.dev/coppice/test/harness"
+)
+
+const mebibyte = 1 << 20
+
+// figure is one measured number, with its target if it has one.
+type figure struct {
+	Name   string   `json:"name"`
+	Value  float64  `json:"value"`
+	Unit   string   `json:"unit"`
+	AtMost *float64 `json:"atMost,omitempty"`
+	Met    *bool    `json:"met,omitempty"`
+}
+
+func measured(name string, value float64, unit string) figure {
+	return figure{Name: name, Value: math.Round(value*1000) / 1000, Unit: unit}
+}
+
+func (f figure) atMost(target float64) figure {
+	f.AtMost, f.Met = &target, new(f.Value <= target)
+	return f
+}
+
+func (f figure) missed() bool { return f.Met != nil && !*f.Met }
+
+func (f figure) String() string {
+	line := fmt.Sprintf("  %-52s %9.2f %s", f.Name, f.Value, f.Unit)
+	switch {
+	case f.Met == nil:
+		return line
+	case *f.Met:
+		return fmt.Sprintf("%-78s met: at most %g", line, *f.AtMost)
+	}
+	return fmt.Sprintf("%-78s MISSED: at most %g", line, *f.AtMost)
+}
+
+// quantile takes the nearest rank.
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(math.Ceil(q*float64(len(values))))-1]
+}
+
+func median(values []float64) float64 { return quantile(values, 0.5) }
+
+type machine struct {
+	Processor string `json:"processor"`
+	Cores     int    `json:"cores"`
+	Kernel    string `json:"kernel"`
+	CgroupV2  bool   `json:"cgroupV2"`
+}
+
+func thisMachine() (machine, error) {
+	var system unix.Utsname
+	if err := unix.Uname(&system); err != nil {
+		return machine{}, err
+	}
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return machine{}, err
+	}
+	processors, err := proc.CPUInfo()
+	if err != nil {
+		return machine{}, err
+	}
+	own, err := cgroup.Own()
+	return machine{processors[0].ModelName, runtime.NumCPU(), unix.ByteSliceToString(system.Release[:]), own.Unified()}, err
+}
+
+func writeResult(rig string, figures []figure) error {
+	machine, err := thisMachine()
+	if err != nil {
+		return err
+	}
+	text, err := json.MarshalIndent(map[string]any{
+		"date": time.Now().UTC().Format(time.DateOnly), "machine": machine, "figures": figures,
+	}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(harness.Path("benchmarks", "results", rig+".json"), append(text, '\n'), 0o644)
+}

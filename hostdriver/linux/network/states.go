@@ -1,0 +1,81 @@
+//go:build linux
+
+package network
+
+import (
+	"errors"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+)
+
+// restRatio is how many times longer than a walk took the next one waits.
+const restRatio = 10
+
+// stateRemover deletes the tracked connections of addresses. The kernel walks its whole
+// hash table for that, which takes milliseconds, so removals that come close together share a walk.
+type stateRemover struct {
+	host *netlink.Handle
+
+	// walking is held from before a walk's rest until its end.
+	walking  sync.Mutex
+	restedAt time.Time
+
+	mu   sync.Mutex
+	next *walk
+}
+
+type walk struct {
+	addresses map[netip.Addr]bool
+	done      bool
+	err       error
+}
+
+func (r *stateRemover) remove(addresses []netip.Addr) error {
+	r.mu.Lock()
+	if r.next == nil {
+		r.next = &walk{addresses: map[netip.Addr]bool{}}
+	}
+	joined := r.next
+	for _, address := range addresses {
+		joined.addresses[address] = true
+	}
+	r.mu.Unlock()
+
+	r.walking.Lock()
+	defer r.walking.Unlock()
+	if !joined.done {
+		time.Sleep(time.Until(r.restedAt))
+		r.mu.Lock()
+		r.next = nil
+		r.mu.Unlock()
+		began := time.Now()
+		joined.err = joined.run(r.host)
+		joined.done, r.restedAt = true, time.Now().Add(min(restRatio*time.Since(began), time.Second/4))
+	}
+	return joined.err
+}
+
+func (w *walk) run(host *netlink.Handle) (err error) {
+	families := map[int]bool{}
+	for address := range w.addresses {
+		families[nl.GetIPFamily(address.AsSlice())] = true
+	}
+	for family := range families {
+		_, problem := retryDump(func() (uint, error) {
+			return host.ConntrackDeleteFilters(netlink.ConntrackTable, netlink.InetFamily(family), w)
+		})
+		err = errors.Join(err, problem)
+	}
+	return err
+}
+
+// MatchConntrackFlow selects the connections from and to the walk's addresses.
+func (w *walk) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
+	from, _ := netip.AddrFromSlice(flow.Forward.SrcIP)
+	to, _ := netip.AddrFromSlice(flow.Forward.DstIP)
+	return w.addresses[from.Unmap()] || w.addresses[to.Unmap()]
+}
