@@ -31,7 +31,7 @@ func Checks(config hostdriver.Config) []hostdriver.Check {
 	return slices.Concat([]hostdriver.Check{
 		hostdriver.NewCheck("kernel version", checkKernel(), "boot Linux 6.1 or later"),
 		hostdriver.NewCheck("user namespaces", checkUserNamespaces(), "sysctl -w user.max_user_namespaces=65536"),
-		hostdriver.NewCheck("cgroups", checkCgroups(), "boot with the cpu, memory and pids controllers enabled; in a systemd unit, set Delegate=yes"),
+		hostdriver.NewCheck("cgroups", checkCgroups(), "boot with the cpu, memory and pids controllers enabled"),
 		hostdriver.NewCheck("overlayfs", checkFilesystem("overlay"), "modprobe overlay"),
 		hostdriver.NewCheck("btrfs", checkFilesystem("btrfs"), "modprobe btrfs"),
 		hostdriver.NewCheck("mkfs.btrfs", mkfsErr, "apt-get install btrfs-progs"),

@@ -165,7 +165,9 @@ func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler,
 	if served == nil {
 		go func() { failed <- server.Serve(listener) }()
 	} else {
-		server.TLSConfig = served.config()
+		// No HTTP/2: Node's client fails other calls while an upload fills its session's memory.
+		server.TLSConfig, server.Protocols = served.config(), new(http.Protocols)
+		server.Protocols.SetHTTP1(true)
 		go func() { failed <- server.ServeTLS(listener, "", "") }()
 		go func() { failed <- served.Start(ctx) }()
 	}

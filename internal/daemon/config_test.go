@@ -1,0 +1,29 @@
+package daemon
+
+import (
+	"math"
+	"net/netip"
+	"strings"
+	"testing"
+)
+
+func TestABadSettingIsRefusedByItsFlag(t *testing.T) {
+	good := Config{MemoryOvercommit: 1, Subnet4: DefaultSubnet4, Subnet6: DefaultSubnet6, PublicURL: "https://sandboxes.example.org/"}
+	if err := good.validate(); err != nil {
+		t.Fatal(err)
+	}
+	for flag, spoil := range map[string]func(*Config){
+		"--tls-key":           func(c *Config) { c.TLSCert = "cert.pem" },
+		"--memory-overcommit": func(c *Config) { c.MemoryOvercommit = math.NaN() },
+		"--subnet takes":      func(c *Config) { c.Subnet4 = DefaultSubnet6 },
+		"--subnet or":         func(c *Config) { c.Subnet4 = netip.MustParsePrefix("10.0.0.0/24") },
+		"--public-url":        func(c *Config) { c.PublicURL += "prefix" },
+		"--domain":            func(c *Config) { c.Domain = "https://example.org" },
+	} {
+		bad := good
+		spoil(&bad)
+		if err := bad.validate(); err == nil || !strings.Contains(err.Error(), flag) {
+			t.Errorf("%s: got %v", flag, err)
+		}
+	}
+}
