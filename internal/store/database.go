@@ -38,13 +38,19 @@ func openDatabase(ctx context.Context, dir string) (*database, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	etcd, err := embed.StartEtcd(etcdConfig(dir))
+	var etcd *embed.Etcd
+	if err = beginBootstrap(dir); err == nil {
+		etcd, err = embed.StartEtcd(etcdConfig(dir))
+	}
 	if err != nil {
 		_ = lock.Close()
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
 	d := &database{etcd: etcd, lock: lock}
-	if err := errors.Join(d.lead(ctx), d.declareWatchProgress(ctx)); err != nil {
+	if err = errors.Join(d.lead(ctx), d.declareWatchProgress(ctx)); err == nil {
+		err = finishBootstrap(dir)
+	}
+	if err != nil {
 		d.close()
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}

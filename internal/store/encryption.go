@@ -13,6 +13,8 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/secretbox"
 )
 
+const secretKeyFile = "secrets.key"
+
 // secretPrefix is Kubernetes' own format, which leaves room for a second key.
 const secretPrefix = "k8s:enc:secretbox:v1:key1:"
 
@@ -27,7 +29,7 @@ func loadSecretCipher(ctx context.Context, dir string, database *database) (valu
 	}
 
 	var key [32]byte
-	path := filepath.Join(dir, "secrets.key")
+	path := filepath.Join(dir, secretKeyFile)
 	text, err := readOrCreate(path, func() ([]byte, error) {
 		if len(stored.Kvs) > 0 {
 			return nil, fmt.Errorf("%s is missing, and the stored Secrets cannot be read without it: restore it from a backup", path)
