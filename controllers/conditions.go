@@ -43,6 +43,11 @@ func (v verdict) problem() *reconcilers.Failure {
 func (v verdict) apply(conditions *[]metav1.Condition, generation int64) {
 	ready := metav1.Condition{Type: v1.ConditionReady, Status: metav1.ConditionFalse, Reason: v.reason, Message: v.message, ObservedGeneration: generation}
 	problem, raised := v.problem(), ""
+	// A fault's text may differ at each try, and each write brings another try at once. The log has every one.
+	if before := meta.FindStatusCondition(*conditions, v1.ConditionReconciling); before != nil && problem != nil &&
+		problem.Reason == v1.ReasonHostError && before.Reason == v1.ReasonHostError && before.ObservedGeneration == generation {
+		problem.Message = before.Message
+	}
 	if v.ready {
 		ready.Status = metav1.ConditionTrue
 	} else if problem != nil {

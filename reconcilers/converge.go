@@ -61,7 +61,7 @@ func (h *Host) convergeSize(ctx context.Context, s *sandbox, running *instance, 
 	err := errors.Join(running.SetLimits(ctx, size.limits()), h.driver.Storage().SetQuota(ctx, running.id, size.Disk))
 	if running.sizeUnsure = err != nil; err != nil {
 		h.account(s, before.Memory)
-		return fmt.Errorf("the new resources cannot be applied, perhaps as more memory is in use than they allow: %w", err)
+		return fmt.Errorf("the new resources cannot be applied: %w", err)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -59,8 +59,8 @@ func (c Config) validate() error {
 		}
 	}
 	if c.Domain != "" {
-		name, _, _ := strings.Cut(c.Domain, ":")
-		if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		parsed, err := url.Parse("//" + c.Domain)
+		if err != nil || parsed.Host != c.Domain || len(validation.IsDNS1123Subdomain(parsed.Hostname())) > 0 {
 			refuse("--domain %q must be a lower-case DNS name, with a port if need be", c.Domain)
 		}
 	}

@@ -3,6 +3,7 @@
 package host
 
 import (
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -22,7 +23,11 @@ import (
 // shared serves the tests that neither stop a daemon nor count what it has.
 var shared *harness.Daemon
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Options{}, &shared) }
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more of them than there are cores can run at once.
+	_ = flag.Set("test.parallel", "4")
+	harness.Main(m, harness.Options{}, &shared)
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()

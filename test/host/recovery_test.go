@@ -53,7 +53,10 @@ func reboot(t *testing.T, d *harness.Daemon) {
 		return syscall.Unmount(filepath.Join(d.Dir, "host", "disks"), 0)
 	})
 	for _, dir := range here.cgroups(t) {
-		harness.Command(t.Context(), "find", dir, "-depth", "-type", "d", "-delete").Must(t)
+		harness.Eventually(t, func() error {
+			_, err := harness.Command(t.Context(), "find", dir, "-depth", "-type", "d", "-delete").Text()
+			return err
+		})
 	}
 	harness.Command(t.Context(), "find", "/var/run/coppice-leases", "-ignore_readdir_race", "-lname", here.id+":*", "-delete").Must(t)
 	harness.Command(t.Context(), "nft", "delete", "table", "inet", "coppice-"+here.id).Must(t)

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -89,7 +90,6 @@ func (g Group) set(resources cgroups.Resources) error {
 		return err
 	}
 	resources.SkipDevices = true
-	resources.MemoryCheckBeforeUpdate = true
 	// Swap would let a sandbox pass its limit and slow the whole host.
 	if g.Unified() || cgroups.PathExists(filepath.Join(g["memory"], "memory.memsw.limit_in_bytes")) {
 		resources.MemorySwap = resources.Memory
@@ -142,6 +142,10 @@ func (g Group) CreateSandbox(owner int, limits hostdriver.Limits) error {
 
 // SetLimits changes a sandbox's limits. It refuses a memory limit below what is in use.
 func (g Group) SetLimits(limits hostdriver.Limits) error {
+	// On v2 the kernel would kill to fit the new limit.
+	if g.NearMemoryLimit(limits.Memory) && limits.Memory < g.tightest("memory", g.memoryFile("max", "limit_in_bytes"), math.MaxInt64) {
+		return errors.New("more memory is in use than the new limit allows: end some processes")
+	}
 	if err := g.set(cgroups.Resources{
 		Memory:    limits.Memory,
 		CpuPeriod: cpuPeriodMicros,
