@@ -51,7 +51,7 @@ func (x *exchange) refuse(refusal *apiError) {
 	allowAnyOrigin(x.w.Header())
 	if x.r.ContentLength != 0 {
 		// Otherwise the server would wait for the rest of a streamed body before it replied.
-		x.closeAfterReply(x.w.Header())
+		closeAfterReply(x.r, x.w.Header())
 	}
 	if refusal.Code == http.StatusUnauthorized && !strings.HasPrefix(x.r.URL.Path, filesPath) && x.r.Method == http.MethodPost {
 		// Connect clients show the message only if the code is one of Connect's.
@@ -116,20 +116,13 @@ func (x *exchange) beginReply(reply *http.Response, guard func(http.Header)) err
 	guard(reply.Header)
 	reply.Header.Set("X-Accel-Buffering", "no")
 	if x.uploading.Load() {
-		x.closeAfterReply(reply.Header)
+		closeAfterReply(x.r, reply.Header)
 	}
 	x.gateway.meters.count(x.route, reply.StatusCode)
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.replying = true
 	return nil
-}
-
-// closeAfterReply is for a connection with unread body on it, which cannot carry another request.
-func (x *exchange) closeAfterReply(header http.Header) {
-	if x.r.ProtoMajor == 1 {
-		header.Set("Connection", "close")
-	}
 }
 
 // interrupt frees an exchange that waits on its client, which cancelling a context does not.

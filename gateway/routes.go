@@ -68,8 +68,12 @@ func (g *Gateway) api(serve handler) gin.HandlerFunc {
 		if refusal == nil {
 			refusal = serve(c, who)
 		}
+		if refusal == errBodyTooLarge {
+			closeAfterReply(c.Request, c.Writer.Header())
+		}
 		if refusal != nil {
 			refusal.write(c.Writer)
+			linger(c.Writer, c.Request)
 		}
 	}
 }

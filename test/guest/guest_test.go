@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package guest tests what the agent promises only together with a real sandbox:
 // its cgroups, its user namespace and its disk. It is not offered to other programs.
 package guest

@@ -3,6 +3,7 @@
 package sdk_test
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -88,9 +89,33 @@ func TestAKillAnswersAnUploadThatIsStillOpen(t *testing.T) {
 	s := newSandbox(t, v1.SandboxSpec{})
 	conn := beginUpload(t, s)
 	call(t, http.StatusNoContent, "DELETE /sandboxes/"+s.id, "")
-	answer, err := io.ReadAll(conn)
+	wantMention(t, readReply(t, conn), "502", "was not found")
+}
+
+func TestASenderThatReadsOnlyAfterWritingHearsTheRefusal(t *testing.T) {
+	s := newSandbox(t, v1.SandboxSpec{})
+	body := strings.Repeat("x", 32<<20)
+	for route, want := range map[string]struct {
+		with   headers
+		status string
+	}{
+		"POST /v2/sandboxes":    {headers{"X-API-Key": daemon.APIKey}, "413"},
+		"POST /files?path=a":    {s.envd(headers{"X-Access-Token": "wrong"}), "401"},
+		"POST /files?path=/etc": {s.envd(headers{"Content-Type": "application/octet-stream"}), "400"},
+	} {
+		conn := dialGateway(t)
+		begin(t, conn, route, want.with, len(body), body)
+		wantMention(t, readReply(t, conn), want.status)
+	}
+}
+
+func readReply(t *testing.T, conn net.Conn) string {
+	t.Helper()
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	must(t, err)
-	wantMention(t, string(answer), "HTTP/1.1 502", "was not found")
+	body, err := io.ReadAll(response.Body)
+	must(t, err)
+	return response.Status + " " + string(body)
 }
 
 // beginUpload returns once half of the file "half" is on its way to the disk.
