@@ -5,6 +5,7 @@ package cgroup
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 )
@@ -21,10 +22,15 @@ func UnderSystemd() bool {
 
 // Delegate runs this program again, under the same process id, in a systemd
 // scope of its own. A login session's scope is not ours to divide, and its end
-// could take the sandboxes with it. Delegate returns if no move is needed.
+// could take the sandboxes with it. A service's group, once divided, can take no
+// process, so systemd could not restart it. Delegate returns if no move is needed.
 func Delegate() error {
-	if !UnderSystemd() || os.Getenv(scopedVariable) != "" || inDelegatedUnit() {
+	if !UnderSystemd() || os.Getenv(scopedVariable) != "" {
 		return nil
+	}
+	own, err := Own()
+	if err != nil || mayDivide(filepath.Base(own[unified])) {
+		return err
 	}
 	systemdRun, err := exec.LookPath("systemd-run")
 	if err != nil {
@@ -35,23 +41,30 @@ func Delegate() error {
 		return err
 	}
 	args := []string{"systemd-run", "--quiet", "--scope", "--collect", "--description=Coppice and its sandboxes",
-		"--property=Delegate=yes", "--property=TasksMax=infinity", "--slice=system.slice", "--", self}
+		"--property=Delegate=yes", "--property=TasksMax=infinity", "--slice=" + sliceFor(own[unified]), "--", self}
 	return syscall.Exec(systemdRun, append(args, os.Args[1:]...), append(os.Environ(), scopedVariable+"=1"))
 }
 
-// inDelegatedUnit reports whether this process may divide the group that it is in.
-func inDelegatedUnit() bool {
-	own, err := Own()
-	if err != nil {
+// mayDivide reports whether sandboxes can live beneath the group of this name.
+func mayDivide(name string) bool {
+	switch filepath.Ext(name) {
+	case ".service":
 		return false
+	case ".scope":
+		answer, err := exec.Command("systemctl", "show", "--property=Delegate", "--value", "--", name).Output()
+		return err == nil && strings.TrimSpace(string(answer)) == "yes"
 	}
-	unit := own[unified][strings.LastIndex(own[unified], "/")+1:]
-	if !strings.HasSuffix(unit, ".scope") && !strings.HasSuffix(unit, ".service") {
-		// Somebody made this group by hand, for us to divide.
-		return true
+	// Somebody made this group by hand, for us to divide.
+	return true
+}
+
+// sliceFor keeps a system service in its slice, so that the slice's limits hold for its sandboxes.
+func sliceFor(dir string) string {
+	parent := filepath.Dir(dir)
+	if filepath.Ext(dir) == ".service" && filepath.Ext(parent) == ".slice" && !strings.Contains(parent, "/user.slice") {
+		return filepath.Base(parent)
 	}
-	answer, err := exec.Command("systemctl", "show", "--property=Delegate", "--value", "--", unit).Output()
-	return err == nil && strings.TrimSpace(string(answer)) == "yes"
+	return "system.slice"
 }
 
 // Root is the top of the unified tree.

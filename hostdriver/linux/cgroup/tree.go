@@ -70,7 +70,7 @@ func (g Group) Installation(id hostdriver.ID) Group {
 // keep memory and process ids for themselves, and returns its memory limit.
 func (g Group) CreateInstallation(id hostdriver.ID) (int64, error) {
 	if missing := g.Missing(); len(missing) > 0 {
-		return 0, fmt.Errorf("%s lacks the controllers %s: run under systemd with Delegate=yes", g[unified], strings.Join(missing, ", "))
+		return 0, fmt.Errorf("%s lacks the controllers %s: enable them in its parent's cgroup.subtree_control", g[unified], strings.Join(missing, ", "))
 	}
 	all := g.Installation(id)
 	for _, dir := range all.dirs() {
