@@ -4,12 +4,14 @@ package host
 
 import (
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/test/harness"
@@ -158,4 +160,31 @@ func TestAnotherNamespaceSeesOnlyTheBuiltInTemplates(t *testing.T) {
 	refused := &v1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "refused"}, Spec: v1.SandboxSpec{Template: "operators"}}
 	must(t, shared.Client.Create(t.Context(), refused))
 	awaitCondition(t, shared, refused, v1.ConditionStalled, v1.ReasonTemplateNotFound)
+}
+
+func TestADeletedBuiltInComesBack(t *testing.T) {
+	t.Parallel()
+	d := harness.New(t, harness.Options{})
+	deleted := setWarm(t, d, "base", 1)
+	must(t, d.Client.Delete(t.Context(), deleted))
+	harness.Eventually(t, func() error {
+		var again v1.Template
+		if err := d.Client.Get(t.Context(), client.ObjectKeyFromObject(deleted), &again); err != nil || again.UID != deleted.UID {
+			return err
+		}
+		return fmt.Errorf("it is still being deleted: %+v", again.Status)
+	})
+	d.NewSandbox(t, v1.SandboxSpec{})
+}
+
+func TestABuildThatFailsSaysWhyAndItsSandboxesStartOnceThereIsAnImage(t *testing.T) {
+	t.Parallel()
+	// No mirror can be reached from here.
+	d := harness.New(t, harness.Options{NoImages: true})
+	sandbox := &v1.Sandbox{ObjectMeta: named("waiting")}
+	must(t, d.Client.Create(t.Context(), sandbox))
+	contains(t, awaitCondition(t, d, sandbox, v1.ConditionStalled, v1.ReasonBuildFailed), `building "base" failed`)
+	must(t, harness.LinkImages(filepath.Join(d.Dir, "host", "images")))
+	must(t, d.Restart(t.Context()))
+	awaitCondition(t, d, sandbox, v1.ConditionReady, v1.ReasonRunning)
 }
