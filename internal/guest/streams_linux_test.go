@@ -159,8 +159,11 @@ func TestTerminalHasASizeAnOwnerAndJobControl(t *testing.T) {
 	s.send("pty", "stty size >/dev/stdout; stat -c %U $(tty)\n")
 	s.until("30 100\r\nuser\r\n")
 	a.call("Update", object{"process": s.selector(), "pty": size(50, 20)})
-	s.send("pty", "(stty size; exec sleep 100)\n")
+	s.send("pty", "stty size; cat -n\n")
 	s.until("20 50")
+	// The shell would swallow an interrupt that came before cat runs.
+	s.send("pty", "running\n")
+	s.until("1\trunning")
 	s.send("pty", "\x03")
 	s.until("$ ")
 	equal(t, a.try("CloseStdin", object{"process": s.selector()}).Code, "invalid_argument")
