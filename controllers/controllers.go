@@ -27,8 +27,7 @@ const (
 
 // Register adds every controller to the manager. The host must have been given wakeups as its Waker.
 func Register(ctx context.Context, mgr manager.Manager, host *reconcilers.Host, wakeups *Wakeups) error {
-	// The newer recorder posts to events.k8s.io, which `kubectl describe` does not read.
-	events := mgr.GetEventRecorderFor("coppice") //nolint:staticcheck
+	events := mgr.GetEventRecorderFor("coppice") //nolint:staticcheck // `kubectl describe` reads core events
 	sandboxes := &sandboxController{client: mgr.GetClient(), host: host, events: events}
 	templates := &templateController{client: mgr.GetClient(), host: host, events: events}
 	wakeups.lookUpWaiting(sandboxes.waiting, templates.all)

@@ -140,10 +140,10 @@ func (i *instance) boot(ctx context.Context, boot container.Boot) error {
 	// A guest that has died cannot be written to, and the read tells why.
 	_ = json.NewEncoder(i.console).Encode(boot)
 	reply, err := bufio.NewReader(io.LimitReader(i.console, maxConsoleBytes)).ReadString('\n')
-	switch {
-	case reply == container.Ready:
+	switch reply {
+	case container.Ready:
 		return nil
-	case reply == "":
+	case "":
 		return fmt.Errorf("the guest did not start: %w", err)
 	default:
 		return fmt.Errorf("the guest did not start: %q", reply)

@@ -54,7 +54,7 @@ func download(w http.ResponseWriter, r *http.Request, s *settings) error {
 			}
 			return nil
 		}
-		if err != io.EOF {
+		if err != io.EOF { //nolint:errorlint // a reader's end is never wrapped
 			return fileFailure(fmt.Errorf("reading %s: %w", path, err))
 		}
 		content, size = bytes.NewReader(buffer[:n]), int64(n)

@@ -118,7 +118,7 @@ func (o *output) readAfter(prefix []byte, wait bool) (data []byte, err error) {
 		buffer := chunkBuffers.Get().(*[chunkBytes]byte)
 		defer chunkBuffers.Put(buffer)
 		start, n := copy(buffer[:], prefix), 0
-		for err = syscall.EINTR; err == syscall.EINTR; {
+		for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
 			n, err = syscall.Read(int(fd), buffer[start:])
 		}
 		if n > 0 {
@@ -126,7 +126,7 @@ func (o *output) readAfter(prefix []byte, wait bool) (data []byte, err error) {
 		} else if err == nil {
 			err = io.EOF
 		}
-		return err != syscall.EAGAIN || !wait
+		return !errors.Is(err, syscall.EAGAIN) || !wait
 	})
 	if waitErr != nil {
 		return nil, waitErr

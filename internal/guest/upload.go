@@ -134,7 +134,7 @@ func (u *uploader) write(path string, content io.Reader) (err error) {
 	for ended := false; !ended && err == nil; {
 		// Reading comes first, so a small upload that breaks off leaves the old file alone.
 		n, readErr := fill(buffer[:], content)
-		if ended = readErr == io.EOF; readErr != nil && !ended {
+		if ended = readErr == io.EOF; readErr != nil && !ended { //nolint:errorlint // a wrapped EOF is a broken upload
 			return invalid("reading the upload of '%s': %w", path, readErr)
 		}
 		diskGate.enter()

@@ -91,8 +91,8 @@ func TestAFolderServesOneStoreAtATime(t *testing.T) {
 
 func TestAStartCancelledAtAnyPointLeavesAUsableFolder(t *testing.T) {
 	options := Options{Dir: t.TempDir()}
-	for _, patience := range []time.Duration{0, 5, 20, 60, 120, 200} {
-		ctx, cancel := context.WithTimeout(t.Context(), patience*time.Millisecond)
+	for _, patience := range []int{0, 5, 20, 60, 120, 200} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Duration(patience)*time.Millisecond)
 		if store, err := Start(ctx, options); err == nil {
 			_ = store.Close()
 		}
