@@ -19,6 +19,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrFull means that the host lacks room. Nothing that exists was harmed.
 	ErrFull = errors.New("the host is full")
+	// ErrMemoryInUse means that a lower memory limit would end processes.
+	ErrMemoryInUse = errors.New("more memory is in use than the new limit allows: end some processes")
 	// ErrUnsupported means that this host cannot honour the request. The message names what.
 	ErrUnsupported = errors.New("not supported on this host")
 )
@@ -70,4 +72,10 @@ type Capabilities struct {
 	VM bool
 	// Memory is how many bytes all instances may use together.
 	Memory int64
+}
+
+// MemoryForInstances is what is left of a host's memory once the daemon and the system have theirs.
+func MemoryForInstances(total int64) int64 {
+	const leastKept, mostKept = 384 << 20, 2 << 30
+	return total - min(max(total/10, leastKept), mostKept, total/2)
 }

@@ -15,10 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/console"
 	"coppice.dev/coppice/hostdriver/linux/cgroup"
 )
-
-const maxConsoleBytes = 2048
 
 // instance is a handle on a running agent.
 type instance struct {
@@ -35,11 +34,11 @@ type instance struct {
 }
 
 // track takes over pidfd and watches for the agent's end.
-func (r *runtime) track(id hostdriver.ID, pid, pidfd int, group cgroup.Group, console *os.File) *instance {
+func (r *runtime) track(id hostdriver.ID, pid, pidfd int, group cgroup.Group, streams *os.File) *instance {
 	// Non-blocking, it waits in Go's poller and holds no thread.
 	_ = unix.SetNonblock(pidfd, true)
 	i := &instance{
-		runtime: r, id: id, pid: pid, group: group, console: console,
+		runtime: r, id: id, pid: pid, group: group, console: streams,
 		pidfd: os.NewFile(uintptr(pidfd), "agent"), done: make(chan struct{}),
 	}
 	r.mu.Lock()
@@ -82,7 +81,7 @@ func (i *instance) logLastWords() {
 	i.consoleMu.Lock()
 	defer i.consoleMu.Unlock()
 	_ = i.console.SetReadDeadline(time.Now().Add(100 * time.Millisecond))
-	if text, _ := io.ReadAll(io.LimitReader(i.console, maxConsoleBytes)); len(text) > 0 {
+	if text, _ := io.ReadAll(io.LimitReader(i.console, console.MaxBytes)); len(text) > 0 {
 		slog.Warn("an agent ended with a message", "instance", i.id, "message", string(text))
 	}
 }

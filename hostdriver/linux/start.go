@@ -3,25 +3,18 @@
 package linux
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"os"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/console"
 	"coppice.dev/coppice/hostdriver/linux/osthread"
 	"coppice.dev/coppice/internal/container"
 )
 
-const (
-	bootPatience  = time.Minute
-	listenBacklog = 1024
-)
+const listenBacklog = 1024
 
 // Start forks the guest and mounts its root while its runtime starts.
 func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.Instance, error) {
@@ -46,7 +39,7 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 	}
 	passed = append(passed, listener)
 	r.config.Reached("create socket")
-	console, guestEnd, err := consolePair()
+	streams, guestEnd, err := console.Pair()
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +62,7 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 		if err != nil {
 			return err
 		}
-		defer func() { started = r.track(spec.ID, pid, pidfd, group, console) }()
+		defer func() { started = r.track(spec.ID, pid, pidfd, group, streams) }()
 		r.config.Reached("fork guest")
 		if err := mapIDs(pid, root); err != nil {
 			return err
@@ -78,7 +71,7 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 	})
 	closePassed()
 	if started == nil {
-		_ = console.Close()
+		_ = streams.Close()
 	}
 	if err != nil {
 		return nil, err
@@ -120,32 +113,8 @@ func (r *runtime) listen(id hostdriver.ID) (int, error) {
 	return fd, nil
 }
 
-// consolePair returns the host's and the guest's end of the guest's standard streams.
-func consolePair() (*os.File, int, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return nil, 0, err
-	}
-	// This cannot fail on a descriptor that was just made.
-	_ = unix.SetNonblock(ends[0], true)
-	return os.NewFile(uintptr(ends[0]), "guest console"), ends[1], nil
-}
-
-// boot lets the guest go on, and waits until it is confined.
 func (i *instance) boot(ctx context.Context, boot container.Boot) error {
 	i.consoleMu.Lock()
 	defer i.consoleMu.Unlock()
-	_ = i.console.SetDeadline(time.Now().Add(bootPatience))
-	defer context.AfterFunc(ctx, func() { _ = i.console.SetDeadline(time.Now()) })()
-	// A guest that has died cannot be written to, and the read tells why.
-	_ = json.NewEncoder(i.console).Encode(boot)
-	reply, err := bufio.NewReader(io.LimitReader(i.console, maxConsoleBytes)).ReadString('\n')
-	switch reply {
-	case container.Ready:
-		return nil
-	case "":
-		return fmt.Errorf("the guest did not start: %w", err)
-	default:
-		return fmt.Errorf("the guest did not start: %q", reply)
-	}
+	return console.Boot(ctx, i.console, boot, container.Ready)
 }

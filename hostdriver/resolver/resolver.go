@@ -11,6 +11,8 @@ import (
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
+
+	"coppice.dev/coppice/hostdriver"
 )
 
 const (
@@ -95,4 +97,13 @@ func forward(network string, query *dns.Msg) *dns.Msg {
 		}
 	}
 	return failure
+}
+
+// Check looks for a name server to forward to.
+func Check() hostdriver.Check {
+	config, err := dns.ClientConfigFromFile(hostConfig)
+	if err == nil && len(config.Servers) == 0 {
+		err = errors.New("the host has none, so sandboxes cannot look up names")
+	}
+	return hostdriver.NewCheck("name servers", err, "add a nameserver line to "+hostConfig).AsAdvice()
 }

@@ -144,7 +144,7 @@ func (g Group) CreateSandbox(owner int, limits hostdriver.Limits) error {
 func (g Group) SetLimits(limits hostdriver.Limits) error {
 	// On v2 the kernel would kill to fit the new limit.
 	if g.NearMemoryLimit(limits.Memory) && limits.Memory < g.tightest("memory", g.memoryFile("max", "limit_in_bytes"), math.MaxInt64) {
-		return errors.New("more memory is in use than the new limit allows: end some processes")
+		return hostdriver.ErrMemoryInUse
 	}
 	if err := g.set(cgroups.Resources{
 		Memory:    limits.Memory,

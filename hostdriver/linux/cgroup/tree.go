@@ -21,9 +21,6 @@ const (
 	mountpoint = "/sys/fs/cgroup"
 	// leaf holds the daemon on v2, where a group that divides memory may hold no process.
 	leaf = "coppice-daemon"
-
-	minDaemonMemory = 384 << 20
-	maxDaemonMemory = 2 << 30
 )
 
 var (
@@ -88,7 +85,7 @@ func (g Group) CreateInstallation(id hostdriver.ID) (int64, error) {
 		return 0, err
 	}
 	memory := g.tightest("memory", g.memoryFile("max", "limit_in_bytes"), int64(host.Totalram)*int64(host.Unit))
-	memory -= min(max(memory/10, minDaemonMemory), maxDaemonMemory, memory/2)
+	memory = hostdriver.MemoryForInstances(memory)
 	pidMax, err := readNumber("/proc/sys/kernel/pid_max")
 	if err != nil {
 		return 0, err

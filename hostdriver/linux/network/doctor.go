@@ -3,16 +3,15 @@
 package network
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
 
 	"github.com/google/nftables"
-	"github.com/miekg/dns"
 	"github.com/vishvananda/netlink"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/resolver"
 )
 
 // Checks looks at what the sandboxes' network needs, and changes nothing.
@@ -25,7 +24,7 @@ func Checks(config hostdriver.Config) []hostdriver.Check {
 		hostdriver.NewCheck("other firewalls", checkDropPolicies(chains),
 			"let the links through that firewall too: iptables -I FORWARD -i 'cp+' -j ACCEPT; iptables -I FORWARD -o 'cp+' -j ACCEPT; iptables -I INPUT -i 'cp+' -j ACCEPT").AsAdvice(),
 		hostdriver.NewCheck("default subnet", checkSubnet(config.Subnet4), "give serve a free one with --subnet").AsAdvice(),
-		hostdriver.NewCheck("name servers", checkNameServers(), "add a nameserver line to /etc/resolv.conf").AsAdvice(),
+		resolver.Check(),
 	}
 }
 
@@ -52,14 +51,6 @@ func checkSubnet(subnet netip.Prefix) error {
 		if parseErr == nil && !to.IsSingleIP() && to.Bits() >= subnet.Bits() && subnet.Overlaps(to) {
 			return fmt.Errorf("the host already routes %s, which is part of %s", to, subnet)
 		}
-	}
-	return err
-}
-
-func checkNameServers() error {
-	config, err := dns.ClientConfigFromFile("/etc/resolv.conf")
-	if err == nil && len(config.Servers) == 0 {
-		return errors.New("the host has none, so sandboxes cannot look up names")
 	}
 	return err
 }

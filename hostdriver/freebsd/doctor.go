@@ -1,0 +1,43 @@
+package freebsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/hostdriver/freebsd/network"
+)
+
+// oldestRelease is 15.0, as kern.osreldate counts.
+const oldestRelease = 1500000
+
+// Checks looks at each prerequisite of jails and their network, and changes nothing.
+func Checks(ctx context.Context, config hostdriver.Config, host kernel.Kernel) []hostdriver.Check {
+	_, guestErr := os.Stat(config.GuestBinary)
+	_, devfsErr := missingDevfsRules(ctx, host)
+	return slices.Concat(jailChecks(host), []hostdriver.Check{
+		hostdriver.NewCheck("devfs ruleset", devfsErr, fmt.Sprintf("give yours another number in /etc/devfs.rules, then run: devfs rule -s %d delset", devfsRuleset)),
+		hostdriver.NewCheck("coppice-guest", guestErr, "put coppice-guest in the folder that holds coppice"),
+	}, network.Checks(ctx, host))
+}
+
+// jailChecks are those without which no jail can have its limits or its network stack.
+func jailChecks(host kernel.Kernel) []hostdriver.Check {
+	atLeast := func(name string, least int64, problem string) error {
+		value, err := kernel.Number(host, name)
+		if errors.Is(err, kernel.ENOENT) || err == nil && value < least {
+			return errors.New(problem)
+		}
+		return err
+	}
+	return []hostdriver.Check{
+		hostdriver.NewCheck("FreeBSD version", atLeast("kern.osreldate", oldestRelease, "it is older than 15.0"), "freebsd-update -r 15.0-RELEASE upgrade"),
+		hostdriver.NewCheck("VNET", atLeast("kern.features.vimage", 1, "the kernel lacks it"), "boot GENERIC, or a kernel with `options VIMAGE`"),
+		hostdriver.NewCheck("resource accounting", atLeast("kern.racct.enable", 1, "it is off, so limits would not hold"),
+			"echo kern.racct.enable=1 >>/boot/loader.conf && shutdown -r now"),
+	}
+}

@@ -1,0 +1,77 @@
+// Package freebsd is the host driver for FreeBSD: jails and rctl here, epairs
+// and pf in network, and disks in package zfs. It compiles on any system, and
+// reaches the host only through a kernel.Kernel. It is not offered to other programs.
+package freebsd
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/hostdriver/freebsd/network"
+	"coppice.dev/coppice/hostdriver/lease"
+)
+
+// Disks is the storage that jails have their roots on.
+type Disks interface {
+	hostdriver.Storage
+	// Purge removes every disk of the installation.
+	Purge(ctx context.Context) error
+}
+
+type driver struct {
+	images  hostdriver.Images
+	disks   Disks
+	leases  *lease.Table
+	runtime *runtime
+	network *network.Network
+}
+
+// New puts a driver together from its host, images and disks.
+func New(config hostdriver.Config, host kernel.Kernel, images hostdriver.Images, disks Disks) (hostdriver.Driver, error) {
+	leases, err := lease.Open(lease.HostDir, config.Installation)
+	if err != nil {
+		return nil, err
+	}
+	return &driver{
+		images: images, disks: disks, leases: leases,
+		runtime: newRuntime(config, host),
+		network: network.New(config, host, leases, filepath.Join(volatileDir(config), "links")),
+	}, nil
+}
+
+// volatileDir holds what describes running instances. Its path is short enough for a socket's, and a reboot empties it.
+func volatileDir(config hostdriver.Config) string {
+	return "/var/run/coppice-" + string(config.Installation)
+}
+
+func (d *driver) Setup(ctx context.Context) error {
+	if err := d.runtime.setup(ctx); err != nil {
+		return err
+	}
+	_, err := d.disks.Maintain(ctx)
+	return err
+}
+
+func (d *driver) Capabilities() hostdriver.Capabilities {
+	return hostdriver.Capabilities{OS: "freebsd", Memory: d.runtime.memory}
+}
+
+func (d *driver) Images() hostdriver.Images   { return d.images }
+func (d *driver) Storage() hostdriver.Storage { return d.disks }
+func (d *driver) Leases() hostdriver.Leases   { return d.leases }
+func (d *driver) Runtime() hostdriver.Runtime { return d.runtime }
+func (d *driver) Network() hostdriver.Network { return d.network }
+
+// Purge leaves the devfs ruleset, which every installation shares and a reboot removes.
+func (d *driver) Purge(ctx context.Context) error {
+	return errors.Join(d.network.Purge(ctx), d.disks.Purge(ctx), os.RemoveAll(volatileDir(d.runtime.config)))
+}
+
+func (d *driver) Close() error {
+	d.runtime.close()
+	return d.network.Close()
+}

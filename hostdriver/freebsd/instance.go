@@ -1,0 +1,87 @@
+package freebsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"slices"
+	"syscall"
+	"time"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+// instance is a handle on a running agent.
+type instance struct {
+	runtime *runtime
+	id      hostdriver.ID
+	jid     int
+	// lifeline is an idle connection to the agent, which ends when the agent does.
+	// Unlike a process id, it cannot come to mean another process.
+	lifeline net.Conn
+	done     chan struct{}
+}
+
+// track watches an instance's agent. It fails with ErrNotFound if nothing holds the agent's socket.
+func (r *runtime) track(ctx context.Context, id hostdriver.ID, jid int) (*instance, error) {
+	i := &instance{runtime: r, id: id, jid: jid, done: make(chan struct{})}
+	var err error
+	i.lifeline, err = i.Dial(ctx)
+	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("the agent of %s: %w", id, hostdriver.ErrNotFound)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.mu.Lock()
+	r.handles[id] = i
+	r.mu.Unlock()
+	go i.awaitEnd()
+	return i, nil
+}
+
+func (i *instance) awaitEnd() {
+	// An agent sends nothing unasked, so a byte counts as its end too.
+	if _, err := i.lifeline.Read(make([]byte, 1)); errors.Is(err, net.ErrClosed) {
+		// The driver was closed, and the agent lives on.
+		return
+	}
+	_ = i.lifeline.Close()
+	i.runtime.mu.Lock()
+	delete(i.runtime.handles, i.id)
+	i.runtime.mu.Unlock()
+	close(i.done)
+}
+
+func (i *instance) Dial(ctx context.Context) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, "unix", i.runtime.socketPath(i.id))
+}
+
+func (i *instance) Done() <-chan struct{}   { return i.done }
+func (i *instance) Stack() hostdriver.Stack { return hostdriver.Stack(i.jid) }
+
+// SetLimits refuses a memory limit below what is in use, for which the kernel would kill.
+func (i *instance) SetLimits(ctx context.Context, limits hostdriver.Limits) error {
+	usage, err := i.Usage(ctx)
+	if err != nil {
+		return err
+	}
+	if usage.Memory > limits.Memory && !i.hasMemoryLimit(limits.Memory) {
+		return hostdriver.ErrMemoryInUse
+	}
+	return i.runtime.setLimits(i.id, limits)
+}
+
+func (i *instance) hasMemoryLimit(bytes int64) bool {
+	rule := fmt.Sprintf("jail:%s:memoryuse:sigkill=%d", i.runtime.name(i.id), bytes)
+	rules, _ := query(i.runtime.host.RctlGetRules, "jail:"+i.runtime.name(i.id))
+	return slices.Contains(rules, rule)
+}
+
+// Usage has whole seconds of processor time. ZFS's cache is the host's, so none is the jail's.
+func (i *instance) Usage(context.Context) (hostdriver.Usage, error) {
+	used, err := i.runtime.accounts(i.id)
+	return hostdriver.Usage{CPU: time.Duration(used["cputime"]) * time.Second, Memory: used["memoryuse"]}, err
+}

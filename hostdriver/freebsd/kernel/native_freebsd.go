@@ -1,0 +1,124 @@
+package kernel
+
+import (
+	"errors"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const native = true
+
+// Native is the running kernel.
+type Native struct{ processes }
+
+var _ Kernel = Native{}
+
+func errnoOf(err error) error {
+	errno, ok := errors.AsType[unix.Errno](err)
+	switch {
+	case !ok:
+		return err
+	case errno == 0:
+		return nil
+	}
+	return Errno(errno)
+}
+
+func callWithIovecs(number uintptr, buffers [][]byte, flags int) (int, error) {
+	iovecs := make([]unix.Iovec, len(buffers))
+	for i, buffer := range buffers {
+		if len(buffer) > 0 {
+			iovecs[i].Base = &buffer[0]
+			iovecs[i].SetLen(len(buffer))
+		}
+	}
+	result, _, errno := unix.Syscall(number, uintptr(unsafe.Pointer(&iovecs[0])), uintptr(len(iovecs)), uintptr(flags))
+	runtime.KeepAlive(buffers)
+	return int(result), errnoOf(errno)
+}
+
+func callRctl(number uintptr, in, out []byte) error {
+	_, _, errno := unix.Syscall6(number, uintptr(unsafe.Pointer(unsafe.SliceData(in))), uintptr(len(in)),
+		uintptr(unsafe.Pointer(unsafe.SliceData(out))), uintptr(len(out)), 0, 0)
+	return errnoOf(errno)
+}
+
+func (Native) JailSet(iovecs [][]byte, flags int) (int, error) {
+	return callWithIovecs(unix.SYS_JAIL_SET, iovecs, flags)
+}
+
+func (Native) JailGet(iovecs [][]byte, flags int) (int, error) {
+	return callWithIovecs(unix.SYS_JAIL_GET, iovecs, flags)
+}
+
+func (Native) JailRemove(jid int) error {
+	_, _, errno := unix.Syscall(unix.SYS_JAIL_REMOVE, uintptr(jid), 0, 0)
+	return errnoOf(errno)
+}
+
+func (Native) Nmount(iovecs [][]byte, flags int) error {
+	_, err := callWithIovecs(unix.SYS_NMOUNT, iovecs, flags)
+	return err
+}
+
+func (Native) Unmount(path string, flags int) error { return errnoOf(unix.Unmount(path, flags)) }
+
+func (Native) Mounts() ([]Mount, error) {
+	count, err := unix.Getfsstat(nil, unix.MNT_NOWAIT)
+	if err != nil {
+		return nil, errnoOf(err)
+	}
+	// Mounts may be added between the calls, and a full buffer may have been too small.
+	for size := count + 64; ; size *= 2 {
+		table := make([]unix.Statfs_t, size)
+		if count, err = unix.Getfsstat(table, unix.MNT_NOWAIT); err != nil {
+			return nil, errnoOf(err)
+		}
+		if count == size {
+			continue
+		}
+		mounts := make([]Mount, count)
+		for i := range mounts {
+			entry := &table[i]
+			mounts[i] = Mount{unix.ByteSliceToString(entry.Fstypename[:]), unix.ByteSliceToString(entry.Mntfromname[:]), unix.ByteSliceToString(entry.Mntonname[:])}
+		}
+		return mounts, nil
+	}
+}
+
+func (Native) RctlAddRule(rule []byte) error { return callRctl(unix.SYS_RCTL_ADD_RULE, rule, nil) }
+
+func (Native) RctlRemoveRule(filter []byte) error {
+	return callRctl(unix.SYS_RCTL_REMOVE_RULE, filter, nil)
+}
+
+func (Native) RctlGetRules(filter, out []byte) error {
+	return callRctl(unix.SYS_RCTL_GET_RULES, filter, out)
+}
+
+func (Native) RctlGetRacct(filter, out []byte) error {
+	return callRctl(unix.SYS_RCTL_GET_RACCT, filter, out)
+}
+
+func (Native) Sysctl(name string) ([]byte, error) {
+	value, err := unix.SysctlRaw(name)
+	return value, errnoOf(err)
+}
+
+func (Native) InterfaceFlags(name string) (uint16, error) {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, errnoOf(err)
+	}
+	defer func() { _ = unix.Close(socket) }()
+	var request struct {
+		name  [unix.IFNAMSIZ]byte
+		flags uint16
+		_     [14]byte
+	}
+	copy(request.name[:unix.IFNAMSIZ-1], name)
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(socket), unix.SIOCGIFFLAGS, uintptr(unsafe.Pointer(&request)))
+	return request.flags, errnoOf(errno)
+}

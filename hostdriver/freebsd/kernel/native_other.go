@@ -1,0 +1,5 @@
+//go:build !freebsd
+
+package kernel
+
+const native = false

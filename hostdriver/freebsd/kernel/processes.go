@@ -1,0 +1,36 @@
+package kernel
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+)
+
+// processes is the part of Native that needs no system call of FreeBSD's own.
+type processes struct{}
+
+func (processes) Run(ctx context.Context, stdin string, command ...string) (Output, error) {
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	var stdout, stderr strings.Builder
+	// Nothing of the operator's environment may change what a tool prints.
+	cmd.Env = []string{"PATH=/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL=C"}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	err := cmd.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && ctx.Err() == nil {
+		err = &ExitError{Command: command, Status: exit.ExitCode(), Stderr: stderr.String()}
+	}
+	return Output{Stdout: stdout.String(), Stderr: stderr.String()}, err
+}
+
+func (processes) Spawn(path string, env []string, files []*os.File) (func(), error) {
+	process, err := os.StartProcess(path, []string{"coppice-guest"}, &os.ProcAttr{
+		Dir: "/", Env: env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() { _, _ = process.Wait() }, nil
+}

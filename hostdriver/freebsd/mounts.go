@@ -1,0 +1,100 @@
+package freebsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/internal/jail"
+)
+
+const (
+	runDirBytes  = 4 << 20
+	runDirInodes = 1024
+)
+
+// mountInside readies a root in which no process runs. Each mount point is at the top of
+// the root or inside another of these mounts, so the tenant cannot move it by renaming a parent.
+func (r *runtime) mountInside(spec hostdriver.Spec) error {
+	options := func(kind string) kernel.Parameters {
+		return kernel.Parameters{}.String("fstype", kind).String("from", kind)
+	}
+	root := spec.Disk.Path
+	for _, m := range []struct {
+		at      string
+		options kernel.Parameters
+		check   func(at string) error
+	}{
+		{"/dev", options("devfs").String("ruleset", strconv.Itoa(devfsRuleset)), requireHiddenDevices},
+		{"/dev/fd", options("fdescfs"), nil},
+		{jail.RunDir, options("tmpfs").Flag("nosuid").String("mode", "755").
+			String("size", strconv.Itoa(runDirBytes)).String("inodes", strconv.Itoa(runDirInodes)), nil},
+		{jail.GuestDir, kernel.Parameters{}.String("fstype", "nullfs").String("target", r.guestDir).Flag("ro").Flag("nosuid"), nil},
+	} {
+		at := filepath.Join(root, m.at)
+		if err := requireFolder(at); err != nil {
+			return fmt.Errorf("the sandbox's %s: %w", m.at, err)
+		}
+		if err := m.options.String("fspath", at).Call(func(iovecs [][]byte) error { return r.host.Nmount(iovecs, 0) }); err != nil {
+			return fmt.Errorf("mounting the sandbox's %s: %w", m.at, err)
+		}
+		r.config.Reached("mount " + m.at)
+		if m.check != nil {
+			if err := m.check(at); err != nil {
+				return err
+			}
+		}
+	}
+	// In memory, so that starting needs no room on the disk.
+	resolvConf := filepath.Join(root, jail.RunDir, "resolv.conf")
+	return errors.Join(os.WriteFile(resolvConf, []byte("nameserver "+spec.Nameserver.String()+"\n"), 0o644), os.Chmod(resolvConf, 0o644))
+}
+
+// requireFolder refuses a link, which the kernel would follow out of the tenant's files.
+func requireFolder(path string) error {
+	info, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return os.Mkdir(path, 0o755)
+	}
+	if err == nil && !info.IsDir() {
+		return errors.New("it is not a folder, and a mount never follows a link")
+	}
+	return err
+}
+
+// requireHiddenDevices is needed because the kernel takes an unknown ruleset as an empty one.
+func requireHiddenDevices(dev string) error {
+	if _, err := os.Lstat(filepath.Join(dev, "mem")); !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("devfs ruleset %d no longer hides the host's devices: restart the daemon to load it again", devfsRuleset)
+	}
+	return nil
+}
+
+// unmountInside removes all that is mounted beneath a root, deepest first.
+func (r *runtime) unmountInside(ctx context.Context, root string) error {
+	mounts, err := r.host.Mounts()
+	if err != nil {
+		return fmt.Errorf("listing mounts: %w", err)
+	}
+	mounts = slices.DeleteFunc(mounts, func(m kernel.Mount) bool { return !strings.HasPrefix(m.On, root+"/") })
+	slices.SortFunc(mounts, func(a, b kernel.Mount) int { return strings.Compare(b.On, a.On) })
+	for _, m := range mounts {
+		// A dying jail keeps its files busy for a while.
+		if !eventually(ctx, func() bool { err = r.host.Unmount(m.On, 0); return !errors.Is(err, kernel.EBUSY) }) {
+			err = r.host.Unmount(m.On, kernel.UnmountForce)
+		}
+		if err != nil {
+			return fmt.Errorf("unmounting %s: %w", m.On, err)
+		}
+		r.config.Reached("unmount " + strings.TrimPrefix(m.On, root))
+	}
+	return nil
+}

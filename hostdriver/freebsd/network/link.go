@@ -1,0 +1,235 @@
+package network
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+)
+
+const (
+	linkPrefix = "cp"
+	// The link-local addresses of a link's ends.
+	hostEnd6, jailEnd6 = "fe80::1", "fe80::2"
+)
+
+var newEpair = regexp.MustCompile(`^(epair[0-9]+)a\n$`)
+
+// linkName fits both ids into an interface name's 15 bytes.
+func (n *Network) linkName(id hostdriver.ID) string {
+	return linkPrefix + string(n.config.Installation[:5]) + string(id)
+}
+
+// group holds this installation's links. A group's name may not end in a digit.
+func (n *Network) group() string {
+	return linkPrefix + string(n.config.Installation) + "g"
+}
+
+// anchor also starts the labels of an instance's rules, and is the description of its link.
+func (n *Network) anchor(id hostdriver.ID) string {
+	return string(n.config.Installation) + "-" + string(id)
+}
+
+func (n *Network) idOfAnchor(name string) (hostdriver.ID, bool) {
+	text, ours := strings.CutPrefix(name, n.anchor(""))
+	id, valid := hostdriver.ParseID(text)
+	return id, ours && valid
+}
+
+func (n *Network) loadFilter(ctx context.Context, link hostdriver.Link) error {
+	rules := filter{
+		label: n.anchor(link.ID), link: n.linkName(link.ID), slot: link.Slot,
+		subnet4: n.config.Subnet4, subnet6: n.config.Subnet6, policy: link.Policy,
+	}
+	err := n.pf.load(ctx, n.anchor(link.ID), rules.String())
+	if kernel.Said(err, "Cannot allocate memory") {
+		return fmt.Errorf("%w: pf has no room for another anchor (%w); raise `set limit anchors` in /etc/pf.conf", hostdriver.ErrFull, err)
+	}
+	if err != nil {
+		return err
+	}
+	n.linksMu.Lock()
+	defer n.linksMu.Unlock()
+	n.links[link.ID] = link
+	return nil
+}
+
+// Attach loads the anchor before there is a link, and records the link last, so that the record stands for a finished one.
+func (n *Network) Attach(ctx context.Context, link hostdriver.Link) ([]netip.Addr, error) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	if n.closed != nil {
+		return nil, n.closed
+	}
+	if err := n.loadFilter(ctx, link); err != nil {
+		return nil, err
+	}
+	n.config.Reached("load anchor")
+	// One command, so that no crash of ours leaves an epair that says nothing of its owner.
+	mtu := strconv.Itoa(n.loaded.linkMTU())
+	created, err := n.host.Run(ctx, "", "ifconfig", "epair", "create", "description", n.anchor(link.ID), "group", Group, "group", n.group(), "mtu", mtu)
+	if err != nil {
+		return nil, err
+	}
+	epair := newEpair.FindStringSubmatch(created.Stdout)
+	if epair == nil {
+		return nil, fmt.Errorf("ifconfig named the new epair %q", created.Stdout)
+	}
+	n.config.Reached("create link")
+
+	addresses := []netip.Addr{link.Slot.Address(n.config.Subnet4)}
+	if n.loaded.uplink6.name != "" {
+		addresses = append(addresses, link.Slot.Address(n.config.Subnet6))
+	}
+	for _, command := range n.setUpCommands(link, epair[1], mtu, addresses) {
+		if _, err := n.host.Run(ctx, "", command...); err != nil {
+			return nil, err
+		}
+	}
+	n.config.Reached("configure link")
+	record, _ := json.Marshal(addresses)
+	if err := os.MkdirAll(n.dir, 0o700); err != nil {
+		return nil, err
+	}
+	return addresses, os.WriteFile(filepath.Join(n.dir, string(link.ID)), record, 0o600)
+}
+
+// setUpCommands uses -j, which attaches the host's own programs to the jail, and so runs none of the tenant's.
+func (n *Network) setUpCommands(link hostdriver.Link, epair, mtu string, addresses []netip.Addr) [][]string {
+	outside, inside, jid := n.linkName(link.ID), epair+"b", strconv.Itoa(int(link.Stack))
+	gateway, own := n.Nameserver().String(), addresses[0].String()
+	commands := [][]string{
+		{"ifconfig", epair + "a", "name", outside},
+		{"ifconfig", inside, "vnet", jid},
+		{"ifconfig", outside, "inet", gateway + "/32", "up"},
+		{"ifconfig", "-j", jid, inside, "inet", own + "/32", "mtu", mtu, "up"},
+		{"route", "-n", "add", "-inet", "-host", own, "-iface", outside},
+		{"route", "-j", jid, "-n", "add", "-inet", "-host", gateway, "-iface", inside},
+		{"route", "-j", jid, "-n", "add", "-inet", "default", gateway},
+	}
+	if len(addresses) == 1 {
+		return commands
+	}
+	// The address goes on loopback, so that neighbour discovery uses only link-local
+	// ones. The host would ignore a solicitation from an address that has no prefix on the link.
+	own = addresses[1].String()
+	return append(commands,
+		[]string{"ifconfig", outside, "inet6", "-ifdisabled", "no_dad", "-accept_rtadv"},
+		[]string{"ifconfig", outside, "inet6", hostEnd6 + "/64", "alias"},
+		[]string{"ifconfig", "-j", jid, inside, "inet6", "-ifdisabled", "no_dad"},
+		[]string{"ifconfig", "-j", jid, inside, "inet6", jailEnd6 + "/64", "alias"},
+		[]string{"ifconfig", "-j", jid, "lo0", "inet6", own + "/128", "alias"},
+		[]string{"route", "-n", "add", "-inet6", "-host", own, jailEnd6 + "%" + outside},
+		[]string{"route", "-j", jid, "-n", "add", "-inet6", "default", hostEnd6 + "%" + inside},
+	)
+}
+
+// Addresses runs no tool, since it is called for every sandbox at each audit.
+func (n *Network) Addresses(_ context.Context, link hostdriver.Link) ([]netip.Addr, error) {
+	flags, err := n.host.InterfaceFlags(n.linkName(link.ID))
+	if err != nil && !errors.Is(err, kernel.ENXIO) {
+		return nil, err
+	}
+	var addresses []netip.Addr
+	record, _ := os.ReadFile(filepath.Join(n.dir, string(link.ID)))
+	if flags&kernel.InterfaceUp == 0 || json.Unmarshal(record, &addresses) != nil {
+		return nil, fmt.Errorf("the link of %s: %w", link.ID, hostdriver.ErrNotFound)
+	}
+	return addresses, nil
+}
+
+// SetPolicy ends the connections that the new rules forbid, since pf's states outlive the rules that made them.
+func (n *Network) SetPolicy(ctx context.Context, link hostdriver.Link) error {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	if err := n.loadFilter(ctx, link); err != nil || !link.Policy.DenyAll {
+		return err
+	}
+	return n.pf.killLabels(ctx, n.anchor(link.ID)+":"+outboundLabel, n.anchor(link.ID)+":"+dnsLabel)
+}
+
+// Detach removes the link before its anchor, and the states last, when nothing can make more.
+func (n *Network) Detach(ctx context.Context, id hostdriver.ID) error {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	n.linksMu.Lock()
+	delete(n.links, id)
+	n.linksMu.Unlock()
+	name := n.linkName(id)
+	if _, err := n.host.InterfaceFlags(name); err != nil {
+		// It may not have been renamed yet.
+		all, err := n.epairs(ctx)
+		if err != nil {
+			return err
+		}
+		name = all[id]
+	}
+	if err := n.destroyEpair(ctx, id, name); err != nil {
+		return err
+	}
+	n.config.Reached("remove link")
+	if err := n.pf.remove(ctx, n.anchor(id)); absent(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	n.config.Reached("remove anchor")
+	slot, leased := n.leases.Lookup(id)
+	if !leased {
+		return nil
+	}
+	return errors.Join(n.pf.killAddress(ctx, slot.Address(n.config.Subnet4)), n.pf.killAddress(ctx, slot.Address(n.config.Subnet6)))
+}
+
+// destroyEpair takes both ends. A jail's end would otherwise return to the host and stay there.
+func (n *Network) destroyEpair(ctx context.Context, id hostdriver.ID, name string) error {
+	if err := os.Remove(filepath.Join(n.dir, string(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if name == "" {
+		return nil
+	}
+	if _, err := n.host.Run(ctx, "", "ifconfig", name, "destroy"); err != nil && !kernel.Said(err, "does not exist") {
+		return err
+	}
+	return nil
+}
+
+// epairs returns the name of each instance's link.
+func (n *Network) epairs(ctx context.Context) (map[hostdriver.ID]string, error) {
+	all, err := describe(ctx, n.host, "-a", "-g", Group)
+	names := map[hostdriver.ID]string{}
+	for _, link := range all {
+		if id, ours := n.idOfAnchor(link.description); ours {
+			names[id] = link.name
+		}
+	}
+	return names, err
+}
+
+// List returns the instances that have a link or an anchor.
+func (n *Network) List(ctx context.Context) ([]hostdriver.ID, error) {
+	found, err := n.epairs(ctx)
+	anchors, anchorsErr := n.pf.anchors(ctx)
+	for name := range anchors {
+		if id, ours := n.idOfAnchor(name); ours {
+			found[id] = name
+		}
+	}
+	if !absent(anchorsErr) {
+		err = errors.Join(err, anchorsErr)
+	}
+	return slices.Sorted(maps.Keys(found)), err
+}
