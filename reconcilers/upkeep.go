@@ -50,7 +50,11 @@ func (h *Host) maintain(ctx context.Context) {
 	err := errors.Join(networkErr, storageErr)
 
 	h.mu.Lock()
+	networkChanged := (networkErr == nil) != (h.networkErr == nil)
 	h.networkErr = networkErr
+	if networkChanged {
+		h.suspectLinks()
+	}
 	newlyFailing := err != nil && !h.failing
 	h.failing = err != nil
 	h.mu.Unlock()
@@ -64,6 +68,23 @@ func (h *Host) maintain(ctx context.Context) {
 			h.notify(s, NoticeRepaired, repair)
 			h.wake(s)
 		}
+	}
+}
+
+// suspectLinks is for a network that has failed or recovered, which a driver may have met
+// by removing its links. Each sandbox's status then says what is wrong. It needs the claim lock.
+func (h *Host) suspectLinks() {
+	for _, s := range h.sandboxes {
+		s.suspect = true
+		h.waker.WakeSandbox(s.claim.key())
+	}
+	for _, p := range h.pools {
+		for _, warm := range p.ready {
+			h.discard(warm.id)
+		}
+		p.ready = nil
+		h.adjust(p)
+		h.reportWarm(p)
 	}
 }
 

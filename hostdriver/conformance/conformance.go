@@ -115,6 +115,10 @@ func runCase(ctx context.Context, host *host, c testCase) error {
 	defer cancel()
 	t := &trial{host: host, ctx: ctx}
 	err := t.attempt(c.run)
+	// A driver that keeps evidence gets to see the failed case's instances before they go.
+	if witness, ok := host.driver.(interface{ CaseFailed() }); ok && err != nil {
+		witness.CaseFailed()
+	}
 
 	// Every case also proves that nothing is left behind.
 	t.ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), casePatience)

@@ -4,12 +4,17 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"coppice.dev/coppice/hostdriver"
 )
 
-// holdMemory is a script that touches that much memory and keeps it for a moment.
-func holdMemory(mebibytes int) string {
-	return fmt.Sprintf(`python3 -c 'import time; held = b"x" * (%d << 20); time.sleep(1)'`, mebibytes)
+// holdMemory is a script that touches that much memory and keeps it. FreeBSD
+// looks once a second, so a script that should be killed has to keep it for longer.
+func holdMemory(mebibytes int, keep time.Duration) string {
+	return fmt.Sprintf(`python3 -c 'import time; held = b"x" * (%d << 20); time.sleep(%g)'`, mebibytes, keep.Seconds())
 }
+
+const briefly, untilKilled = 1500 * time.Millisecond, 20 * time.Second
 
 // writeFile is a script that writes that much, in bytes that do not compress.
 func writeFile(mebibytes int) string {
@@ -19,13 +24,11 @@ func writeFile(mebibytes int) string {
 func memoryIsLimited(t *trial) {
 	b := t.newBox(defaultLimits)
 	b.succeeds("sleep 601 >/dev/null 2>&1 &")
-	b.succeeds(holdMemory(32))
-	b.fails(holdMemory(256))
+	b.succeeds(holdMemory(32, briefly))
+	b.fails(holdMemory(256, untilKilled))
 	b.requireAlive()
 	b.succeeds("pgrep -fx 'sleep 601'")
-	usage, err := b.Usage(t.ctx)
-	t.must(err, "reading usage")
-	t.require(usage.Memory > 0 && usage.Memory < defaultLimits.Memory, "it is said to use %d bytes", usage.Memory)
+	b.awaitUsage("some memory, within its limit", func(usage hostdriver.Usage) bool { return usage.Memory > 0 && usage.Memory < defaultLimits.Memory })
 }
 
 func processesAreLimited(t *trial) {
@@ -56,15 +59,24 @@ func processorIsLimited(t *trial) {
 	kill := b.background("touch started; while ((SECONDS < 120)); do :; done")
 	defer kill()
 	b.eventually("test -e started")
+	// FreeBSD counts whole seconds and throttles by the second, so the measure runs from one count to a later one.
+	first := b.awaitUsage("a second", func(usage hostdriver.Usage) bool { return usage.CPU >= time.Second })
 	began := time.Now()
-	before, err := b.Usage(t.ctx)
-	t.must(err, "reading usage")
-	time.Sleep(2 * time.Second)
-	after, err := b.Usage(t.ctx)
-	t.must(err, "reading usage")
+	last := b.awaitUsage("another second", func(usage hostdriver.Usage) bool { return usage.CPU >= first.CPU+time.Second })
 	// A busy host only lowers the share, so this cannot fail by chance.
-	share := (after.CPU - before.CPU).Seconds() / time.Since(began).Seconds()
-	t.require(share > 0 && share < 0.4, "a limit of 0.25 cores let it use %.2f", share)
+	share := (last.CPU - first.CPU).Seconds() / time.Since(began).Seconds()
+	t.require(share < 0.6, "a limit of 0.25 cores let it use %.2f", share)
+}
+
+func (b *box) awaitUsage(what string, reached func(hostdriver.Usage) bool) hostdriver.Usage {
+	for deadline := time.Now().Add(casePatience / 3); ; time.Sleep(20 * time.Millisecond) {
+		usage, err := b.Usage(b.t.ctx)
+		b.t.must(err, "reading usage")
+		if reached(usage) {
+			return usage
+		}
+		b.t.require(time.Now().Before(deadline) && b.t.ctx.Err() == nil, "it should use %s, and is said to use %+v", what, usage)
+	}
 }
 
 func diskIsLimited(t *trial) {
@@ -85,9 +97,10 @@ func limitsChange(t *trial) {
 	larger := defaultLimits
 	larger.Memory *= 2
 	t.must(b.SetLimits(t.ctx, larger), "raising limits")
-	b.succeeds(holdMemory(160))
+	b.succeeds(holdMemory(160, briefly))
+	b.awaitUsage("little memory", func(usage hostdriver.Usage) bool { return usage.Memory < defaultLimits.Memory/2 })
 	t.must(b.SetLimits(t.ctx, defaultLimits), "lowering limits")
-	b.fails(holdMemory(160))
+	b.fails(holdMemory(160, untilKilled))
 	t.must(t.driver.Storage().SetQuota(t.ctx, b.link.ID, defaultQuota/4), "lowering the quota")
 	b.fails(writeFile(32))
 	t.must(t.driver.Storage().SetQuota(t.ctx, b.link.ID, defaultQuota*2), "raising the quota")

@@ -21,23 +21,27 @@ func Checks(ctx context.Context, config hostdriver.Config, host kernel.Kernel) [
 	_, devfsErr := missingDevfsRules(ctx, host)
 	return slices.Concat(jailChecks(host), []hostdriver.Check{
 		hostdriver.NewCheck("devfs ruleset", devfsErr, fmt.Sprintf("give yours another number in /etc/devfs.rules, then run: devfs rule -s %d delset", devfsRuleset)),
+		// Every agent is root to the kernel, so all sandboxes draw on one user's watches.
+		hostdriver.NewCheck("file watches", atLeast(host, "vfs.inotify.max_user_instances", 4096, "a few sandboxes could use them all up"),
+			"sysctl vfs.inotify.max_user_instances=16384 && echo vfs.inotify.max_user_instances=16384 >>/etc/sysctl.conf").AsAdvice(),
 		hostdriver.NewCheck("coppice-guest", guestErr, "put coppice-guest in the folder that holds coppice"),
 	}, network.Checks(ctx, host))
 }
 
 // jailChecks are those without which no jail can have its limits or its network stack.
 func jailChecks(host kernel.Kernel) []hostdriver.Check {
-	atLeast := func(name string, least int64, problem string) error {
-		value, err := kernel.Number(host, name)
-		if errors.Is(err, kernel.ENOENT) || err == nil && value < least {
-			return errors.New(problem)
-		}
-		return err
-	}
 	return []hostdriver.Check{
-		hostdriver.NewCheck("FreeBSD version", atLeast("kern.osreldate", oldestRelease, "it is older than 15.0"), "freebsd-update -r 15.0-RELEASE upgrade"),
-		hostdriver.NewCheck("VNET", atLeast("kern.features.vimage", 1, "the kernel lacks it"), "boot GENERIC, or a kernel with `options VIMAGE`"),
-		hostdriver.NewCheck("resource accounting", atLeast("kern.racct.enable", 1, "it is off, so limits would not hold"),
+		hostdriver.NewCheck("FreeBSD version", atLeast(host, "kern.osreldate", oldestRelease, "it is older than 15.0"), "freebsd-update -r 15.0-RELEASE upgrade"),
+		hostdriver.NewCheck("VNET", atLeast(host, "kern.features.vimage", 1, "the kernel lacks it"), "boot GENERIC, or a kernel with `options VIMAGE`"),
+		hostdriver.NewCheck("resource accounting", atLeast(host, "kern.racct.enable", 1, "it is off, so limits would not hold"),
 			"echo kern.racct.enable=1 >>/boot/loader.conf && shutdown -r now"),
 	}
+}
+
+func atLeast(host kernel.Kernel, sysctl string, least int64, problem string) error {
+	value, err := kernel.Number(host, sysctl)
+	if errors.Is(err, kernel.ENOENT) || err == nil && value < least {
+		return errors.New(problem)
+	}
+	return err
 }

@@ -75,9 +75,8 @@ func (i *instance) SetLimits(ctx context.Context, limits hostdriver.Limits) erro
 }
 
 func (i *instance) hasMemoryLimit(bytes int64) bool {
-	rule := fmt.Sprintf("jail:%s:memoryuse:sigkill=%d", i.runtime.name(i.id), bytes)
 	rules, _ := query(i.runtime.host.RctlGetRules, "jail:"+i.runtime.name(i.id))
-	return slices.Contains(rules, rule)
+	return slices.Contains(rules, backstopRule(i.runtime.name(i.id), bytes))
 }
 
 // Usage has whole seconds of processor time. ZFS's cache is the host's, so none is the jail's.

@@ -40,20 +40,39 @@ func limitRules(name string, limits hostdriver.Limits) []string {
 		rule(jail, "pcpu:deny", max(limits.MilliCPU/10, 1)),
 		rule(jail, "maxproc:deny", limits.Processes+agentProcesses),
 		rule(jail, "nthr:deny", limits.Processes+agentThreads),
-		rule(jail, "memoryuse:sigkill", limits.Memory),
-		// The signal is sent once for each time that the jail passes its limit. Whatever grows on is paged out.
-		rule(jail, "memoryuse:deny", limits.Memory+limits.Memory/4),
+		backstopRule(name, limits.Memory),
 	}
+	forOneCommand := limits.Processes - max(limits.Processes/8, 4)
 	for _, class := range classesOf(name) {
-		rules = append(rules, rule("loginclass:"+class, "maxproc:deny", limits.Processes-max(limits.Processes/8, 4)))
+		rules = append(rules,
+			rule("loginclass:"+class, "maxproc:deny", forOneCommand),
+			rule("loginclass:"+class, "nthr:deny", forOneCommand),
+			// Every process that grows while the jail is over its limit is killed. This form spares the agent.
+			rule("loginclass:"+class, "memoryuse:sigkill", limits.Memory)+"/jail")
 	}
 	return rules
 }
 
-// setLimits relies on a deny rule replacing the one before. Signal rules pile up, so the old one goes first.
+// backstopRule holds for processes that root inside has moved out of their login class.
+func backstopRule(name string, memory int64) string {
+	return "jail:" + name + ":memoryuse:sigkill=" + strconv.FormatInt(memory+memory/4, 10)
+}
+
+// subjectsOf are those that an instance's rules belong to.
+func subjectsOf(name string) []string {
+	subjects := []string{"jail:" + name}
+	for _, class := range classesOf(name) {
+		subjects = append(subjects, "loginclass:"+class)
+	}
+	return subjects
+}
+
+// setLimits relies on a deny rule replacing the one before. Signal rules pile up, so the old ones go first.
 func (r *runtime) setLimits(id hostdriver.ID, limits hostdriver.Limits) error {
-	if err := r.removeRules("jail:" + r.name(id) + ":memoryuse:sigkill"); err != nil {
-		return err
+	for _, subject := range subjectsOf(r.name(id)) {
+		if err := r.removeRules(subject + ":memoryuse:sigkill"); err != nil {
+			return err
+		}
 	}
 	for _, rule := range limitRules(r.name(id), limits) {
 		if err := r.host.RctlAddRule(kernel.CString(rule)); err != nil {
@@ -65,9 +84,9 @@ func (r *runtime) setLimits(id hostdriver.ID, limits hostdriver.Limits) error {
 
 // removeLimits is needed because rules belong to a name, and outlive its jail.
 func (r *runtime) removeLimits(id hostdriver.ID) error {
-	problems := []error{r.removeRules("jail:" + r.name(id))}
-	for _, class := range classesOf(r.name(id)) {
-		problems = append(problems, r.removeRules("loginclass:"+class))
+	var problems []error
+	for _, subject := range subjectsOf(r.name(id)) {
+		problems = append(problems, r.removeRules(subject))
 	}
 	return errors.Join(problems...)
 }

@@ -53,11 +53,7 @@ func (n *Network) loadFilter(ctx context.Context, link hostdriver.Link) error {
 		label: n.anchor(link.ID), link: n.linkName(link.ID), slot: link.Slot,
 		subnet4: n.config.Subnet4, subnet6: n.config.Subnet6, policy: link.Policy,
 	}
-	err := n.pf.load(ctx, n.anchor(link.ID), rules.String())
-	if kernel.Said(err, "Cannot allocate memory") {
-		return fmt.Errorf("%w: pf has no room for another anchor (%w); raise `set limit anchors` in /etc/pf.conf", hostdriver.ErrFull, err)
-	}
-	if err != nil {
+	if err := n.pf.load(ctx, n.anchor(link.ID), rules.String()); err != nil {
 		return err
 	}
 	n.linksMu.Lock()
@@ -157,7 +153,7 @@ func (n *Network) SetPolicy(ctx context.Context, link hostdriver.Link) error {
 	if err := n.loadFilter(ctx, link); err != nil || !link.Policy.DenyAll {
 		return err
 	}
-	return n.pf.killLabels(ctx, n.anchor(link.ID)+":"+outboundLabel, n.anchor(link.ID)+":"+dnsLabel)
+	return n.pf.killLabels(ctx, n.anchor(link.ID), outboundLabel, dnsLabel)
 }
 
 // Detach removes the link before its anchor, and the states last, when nothing can make more.
@@ -186,11 +182,11 @@ func (n *Network) Detach(ctx context.Context, id hostdriver.ID) error {
 		return err
 	}
 	n.config.Reached("remove anchor")
-	slot, leased := n.leases.Lookup(id)
-	if !leased {
-		return nil
+	err := n.pf.killLabels(ctx, n.anchor(id), outboundLabel, dnsLabel, fromHostLabel)
+	if slot, leased := n.leases.Lookup(id); leased {
+		err = errors.Join(err, n.pf.killTranslated(ctx, slot.Address(n.config.Subnet4)), n.pf.killTranslated(ctx, slot.Address(n.config.Subnet6)))
 	}
-	return errors.Join(n.pf.killAddress(ctx, slot.Address(n.config.Subnet4)), n.pf.killAddress(ctx, slot.Address(n.config.Subnet6)))
+	return err
 }
 
 // destroyEpair takes both ends. A jail's end would otherwise return to the host and stay there.

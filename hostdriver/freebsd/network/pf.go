@@ -4,11 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/netip"
 	"strings"
+	"sync"
+	"time"
 
+	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 )
+
+const loadTries = 10
 
 // pf runs pfctl. It changes nothing but Coppice's own anchors and states.
 type pf struct {
@@ -20,21 +26,39 @@ func (p pf) run(ctx context.Context, args ...string) (string, error) {
 	return out.Stdout, err
 }
 
+// loading lines up this process's loads. The kernel has one ticket for them all, whatever their anchors.
+var loading sync.Mutex
+
 // load replaces an anchor's rules in one transaction. The optimizer would merge rules, and their counters with them.
-func (p pf) load(ctx context.Context, anchor, rules string) error {
-	_, err := p.host.Run(ctx, rules, "pfctl", "-o", "none", "-a", parentAnchor+"/"+anchor, "-f", "-")
+func (p pf) load(ctx context.Context, anchor, rules string) (err error) {
+	loading.Lock()
+	defer loading.Unlock()
+	for try := range loadTries {
+		// Another installation, or the owner, may have taken the ticket.
+		time.Sleep(time.Duration(try) * rand.N(10*time.Millisecond))
+		if _, err = p.host.Run(ctx, rules, "pfctl", "-o", "none", "-a", parentAnchor+"/"+anchor, "-f", "-"); !kernel.Said(err, "Device busy") {
+			break
+		}
+	}
+	// That is all that pfctl says when the kernel cannot make the anchor.
+	if kernel.Said(err, "pfctl: pfctl_rules") {
+		return fmt.Errorf("%w: pf has no room for another anchor; put `set limit anchors %d` at the top of /etc/pf.conf, %s", hostdriver.ErrFull, enoughAnchors, reload)
+	}
 	return err
 }
 
-// remove empties an anchor, upon which the kernel drops it. It works whether or not there is one.
+// remove empties an anchor, upon which the kernel drops it. One that cannot even be made is not there.
 func (p pf) remove(ctx context.Context, anchor string) error {
-	return p.load(ctx, anchor, "")
+	if err := p.load(ctx, anchor, ""); !errors.Is(err, hostdriver.ErrFull) {
+		return err
+	}
+	return nil
 }
 
 // anchors returns the names beneath the parent anchor.
 func (p pf) anchors(ctx context.Context) (map[string]bool, error) {
 	out, err := p.run(ctx, "-a", parentAnchor, "-s", "Anchors")
-	if kernel.Said(err, "not found") || kernel.Said(err, "does not exist") {
+	if kernel.Said(err, "not found") || kernel.Said(err, "does not exist") || kernel.Said(err, "DIOCGETRULESETS: No such file") {
 		err = nil
 	}
 	names := map[string]bool{}
@@ -44,20 +68,15 @@ func (p pf) anchors(ctx context.Context) (map[string]bool, error) {
 	return names, err
 }
 
-// killAddress ends the states from and to an address, and those in which NAT hides it.
-func (p pf) killAddress(ctx context.Context, address netip.Addr) error {
-	everywhere := netip.PrefixFrom(address, 0).Masked().String()
-	for _, args := range [][]string{{"-k", address.String()}, {"-k", everywhere, "-k", address.String()}, {"-k", "nat", "-k", address.String()}} {
-		if _, err := p.run(ctx, args...); err != nil {
-			return fmt.Errorf("ending the connections of %s: %w", address, err)
-		}
-	}
-	return nil
+// killTranslated ends the states on the uplink, in which NAT hides the address and no label of ours applies.
+func (p pf) killTranslated(ctx context.Context, address netip.Addr) error {
+	_, err := p.run(ctx, "-k", "nat", "-k", address.String())
+	return err
 }
 
-func (p pf) killLabels(ctx context.Context, labels ...string) (err error) {
+func (p pf) killLabels(ctx context.Context, anchor string, labels ...string) (err error) {
 	for _, label := range labels {
-		_, problem := p.run(ctx, "-k", "label", "-k", label)
+		_, problem := p.run(ctx, "-k", "label", "-k", anchor+":"+label)
 		err = errors.Join(err, problem)
 	}
 	return err

@@ -74,8 +74,8 @@ type filter struct {
 	policy           hostdriver.Policy
 }
 
-// Labels of the rules whose states a sandbox opens.
-const outboundLabel, dnsLabel = "outbound", "dns"
+// Labels of the rules that make states.
+const outboundLabel, dnsLabel, fromHostLabel = "outbound", "dns", "from-host"
 
 func (f filter) String() string {
 	var rules strings.Builder
@@ -87,7 +87,7 @@ func (f filter) String() string {
 	const discovery = "inet6 proto icmp6 from any to { fe80::/10, ff02::/16 } icmp6-type { neighbrsol, neighbradv } no state"
 
 	add("pass", discovery, "discovery")
-	add("pass out", "from (self) to any keep state (if-bound)", "from-host")
+	add("pass out", "from (self) to any keep state (if-bound)", fromHostLabel)
 	add("block drop out log", "all", "inbound")
 	add("block drop in log", "inet from ! "+f.slot.Address(f.subnet4).String()+" to any", "forged")
 	add("block drop in log", "inet6 from ! "+f.slot.Address(f.subnet6).String()+" to any", "forged")
