@@ -4,15 +4,11 @@ package main
 import (
 	"fmt"
 	"os"
-
-	"coppice.dev/coppice/internal/guest"
 )
 
 func main() {
-	listener, jobs, err := enter()
-	if err == nil {
-		err = guest.Serve(listener, jobs)
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, "coppice-guest:", err)
+		os.Exit(1)
 	}
-	fmt.Fprintln(os.Stderr, "coppice-guest:", err)
-	os.Exit(1)
 }

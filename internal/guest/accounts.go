@@ -44,6 +44,8 @@ func (a *accounts) find(name string) (account, error) {
 	return account{}, failure(connect.CodeUnauthenticated, "invalid username: '%s'", name)
 }
 
+// groupsOf puts the user's own group first. The setgroups that Go calls on
+// FreeBSD, which 15 keeps for older programs, takes the first as the effective group.
 func (a *accounts) groupsOf(user account) []uint32 {
 	groups := []uint32{user.gid}
 	for gid, fields := range a.group.rows("/etc/group", 4) {

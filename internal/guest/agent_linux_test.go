@@ -20,14 +20,21 @@ import (
 )
 
 const (
-	agentVariable = "GUEST_TEST_AGENT"
-	patience      = 30 * time.Second
+	agentVariable  = "GUEST_TEST_AGENT"
+	workerVariable = "GUEST_TEST_WORKER"
+	patience       = 30 * time.Second
 
 	passwd = "root:x:0:0::/root:/bin/bash\nuser:x:4100:4100::/home/user:/bin/bash\nhomeless:x:4101:4101::/nonexistent:/bin/sh\n"
 	group  = "root:x:0:\nuser:x:4100:\nwheel:x:4200:homeless,user\n"
 )
 
 func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && os.Args[1] == guest.WorkerArgument {
+		if guest.Work(seccompConfinement{}) != nil {
+			os.Exit(1)
+		}
+		os.Exit(0)
+	}
 	if dir := os.Getenv(agentVariable); dir != "" {
 		fmt.Fprintln(os.Stderr, serveAsInit(dir))
 		os.Exit(1)
@@ -55,6 +62,9 @@ func serveAsInit(dir string) error {
 		syscall.Mount("tmpfs", "/mnt", "tmpfs", 0, "size=1m"),
 	); err != nil {
 		return err
+	}
+	if os.Getenv(workerVariable) == "true" {
+		return guest.ServeWithWorker(listener, groupJobs{}, seccompConfinement{})
 	}
 	return guest.Serve(listener, groupJobs{})
 }
@@ -96,6 +106,7 @@ type agent struct {
 	client *http.Client
 }
 
+// startAgent gives a file worker to the tests whose names begin with TestWorker.
 func startAgent(t *testing.T) *agent {
 	t.Helper()
 	t.Parallel()
@@ -115,6 +126,7 @@ func startAgent(t *testing.T) *agent {
 	must(t, err)
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env, cmd.Stderr, cmd.ExtraFiles = []string{agentVariable + "=" + dir}, os.Stderr, []*os.File{socket}
+	cmd.Env = append(cmd.Env, fmt.Sprint(workerVariable, "=", strings.HasPrefix(t.Name(), "TestWorker")))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	must(t, errors.Join(cmd.Start(), socket.Close(), listener.Close()))
 	t.Cleanup(func() {

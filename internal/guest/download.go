@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 )
 
 // maxGzipBytes bounds the files that are compressed. Clients ask for gzip
@@ -23,7 +24,7 @@ const maxGzipBytes = 4 << 20
 // compressors bounds downloads that compress at once, since each takes a megabyte.
 var compressors = make(chan struct{}, 4)
 
-func download(w http.ResponseWriter, r *http.Request, s *settings) error {
+func download(w http.ResponseWriter, r *http.Request, s *settings, m mover) error {
 	who, err := s.callerOfTransfer(r)
 	if err != nil {
 		return err
@@ -39,10 +40,20 @@ func download(w http.ResponseWriter, r *http.Request, s *settings) error {
 		return lookupFailure(err)
 	}
 	defer func() { _ = file.Close() }()
+	return m.send(w, r, file, fileFacts{Path: path, Size: info.Size(), Modified: info.ModTime()})
+}
 
+// fileFacts is what a download says of its file.
+type fileFacts struct {
+	Path     string
+	Size     int64
+	Modified time.Time
+}
+
+func (directMover) send(w http.ResponseWriter, r *http.Request, file *os.File, facts fileFacts) error {
 	// Files under /proc and /sys misstate their size, so a small one is measured by reading it.
 	var content io.ReadSeeker = diskReader{r.Context(), file}
-	size := info.Size()
+	path, size := facts.Path, facts.Size
 	if size < transferBufferBytes {
 		buffer := transferBuffers.Get().(*[transferBufferBytes]byte)
 		defer transferBuffers.Put(buffer)
@@ -62,7 +73,7 @@ func download(w http.ResponseWriter, r *http.Request, s *settings) error {
 
 	describeDownload(w.Header(), path)
 	body := &bodyWriter{ResponseWriter: w}
-	etag := fmt.Sprintf(`"%x-%x"`, info.ModTime().UnixNano(), size)
+	etag := fmt.Sprintf(`"%x-%x"`, facts.Modified.UnixNano(), size)
 	if size > 0 && size <= maxGzipBytes && r.Method == http.MethodGet && r.Header.Get("Range") == "" && acceptsGzip(r.Header) {
 		select {
 		case compressors <- struct{}{}:
@@ -72,7 +83,7 @@ func download(w http.ResponseWriter, r *http.Request, s *settings) error {
 		}
 	}
 	w.Header().Set("ETag", etag)
-	http.ServeContent(body, r, "", info.ModTime(), content)
+	http.ServeContent(body, r, "", facts.Modified, content)
 	return nil
 }
 

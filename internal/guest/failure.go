@@ -35,7 +35,7 @@ func fileFailure(err error) error {
 	case syscall.ENOENT:
 		return connect.NewError(connect.CodeNotFound, err)
 	case syscall.ENOTDIR, syscall.EISDIR, syscall.ELOOP, syscall.ENAMETOOLONG, syscall.EINVAL,
-		syscall.EEXIST, syscall.ENOTEMPTY, syscall.ETXTBSY, syscall.EBUSY, syscall.ENOTSUP:
+		syscall.EEXIST, syscall.ENOTEMPTY, syscall.ETXTBSY, syscall.EBUSY, syscall.ENOTSUP, syscall.EILSEQ:
 		return connect.NewError(connect.CodeInvalidArgument, err)
 	case syscall.EACCES, syscall.EPERM, syscall.EROFS:
 		return connect.NewError(connect.CodePermissionDenied, err)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -13,6 +14,17 @@ import (
 const transferBufferBytes = 128 << 10
 
 var transferBuffers = sync.Pool{New: func() any { return new([transferBufferBytes]byte) }}
+
+// A mover does all that a transfer does with content. It is given open files, and never opens a path.
+type mover interface {
+	// send answers a download. It fails only before it has replied.
+	send(w http.ResponseWriter, r *http.Request, file *os.File, facts fileFacts) error
+	// receive unpacks an upload's body into files.
+	receive(body io.Reader, format uploadFormat, files uploadTarget) error
+}
+
+// directMover works in the calling process.
+type directMover struct{}
 
 // openRegular opens a regular file, and refuses whatever else is at path without blocking on it.
 func openRegular(path string, flags int) (*os.File, fs.FileInfo, error) {

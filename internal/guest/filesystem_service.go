@@ -153,7 +153,7 @@ func (s *filesystemService) Move(ctx context.Context, request *connect.Request[f
 }
 
 // moveByCopy leaves a move between file systems to mv, which knows how to keep
-// links, owners and attributes. An overlay may ask for this with a template's directories too.
+// links and owners. An overlay may ask for this with a template's directories too.
 func (s *filesystemService) moveByCopy(ctx context.Context, source, destination string) error {
 	if requireDir(destination) == nil { // mv would move the source into it.
 		return invalid("the destination '%s' is a directory", destination)
@@ -161,6 +161,14 @@ func (s *filesystemService) moveByCopy(ctx context.Context, source, destination 
 	root, err := s.settings.callerNamed("root")
 	if err != nil {
 		return err
+	}
+	var carried carriedMetadata
+	if !mvKeepsAttributes {
+		if carried, err = gatherMetadata(source); err != nil {
+			return err
+		}
+		// mv finishes even if the client has left, and then the metadata must still follow.
+		ctx = context.WithoutCancel(ctx)
 	}
 	ctx, detach := context.WithCancel(ctx)
 	defer detach()
@@ -171,6 +179,13 @@ func (s *filesystemService) moveByCopy(ctx context.Context, source, destination 
 	if err != nil {
 		return err
 	}
+	if err := awaitMove(ctx, mv, output); err != nil || mvKeepsAttributes {
+		return err
+	}
+	return carried.restore(destination)
+}
+
+func awaitMove(ctx context.Context, mv *command, output *follower) error {
 	diskGate.leave() // Waiting takes no thread.
 	defer diskGate.enter()
 	var complaint []byte

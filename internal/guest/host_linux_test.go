@@ -9,8 +9,10 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -123,6 +125,21 @@ func TestIdleAgentDoesNotWakeUp(t *testing.T) {
 	a.start(`sleep 100`)
 	a.call("CreateWatcher", object{"path": "~"})
 	a.idle(3 * time.Second)
+}
+
+func TestSilentConnectionEndsWithTheAgentAndNoSooner(t *testing.T) {
+	a := startAgent(t)
+	lifeline, err := net.Dial("unix", a.socket)
+	must(t, err)
+	defer func() { _ = lifeline.Close() }()
+	equal(t, a.run(`ls -l /proc/$$/fd | grep -c socket; :`), "0\n")
+	must(t, lifeline.SetReadDeadline(time.Now().Add(3*time.Second)))
+	_, err = lifeline.Read(make([]byte, 1))
+	equal(t, errors.Is(err, os.ErrDeadlineExceeded), true)
+
+	must(t, errors.Join(syscall.Kill(a.pid, syscall.SIGKILL), lifeline.SetReadDeadline(time.Now().Add(patience))))
+	_, err = lifeline.Read(make([]byte, 1))
+	equal(t, err, io.EOF)
 }
 
 func TestRunPassesOnStreamsAndTheExitCode(t *testing.T) {

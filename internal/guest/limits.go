@@ -1,6 +1,10 @@
 package guest
 
-import "time"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // The limits that users can meet are listed in docs/guest.md.
 const (
@@ -9,7 +13,7 @@ const (
 	maxTunnels      = 1024
 	maxHeaderBytes  = 64 << 10
 	maxMessageBytes = 8 << 20
-	maxPathBytes    = 4096
+	maxPathBytes    = unix.PathMax
 	// maxAccountFileBytes bounds /etc/passwd and /etc/group.
 	maxAccountFileBytes = 1 << 20
 
@@ -22,6 +26,8 @@ const (
 	// maxListingBytes bounds the paths of one listing.
 	maxListingBytes = 16 << 20
 	maxUploadFiles  = 10_000
+	// maxCarriedBytes bounds the metadata, with its paths, that one move holds in memory.
+	maxCarriedBytes = 16 << 20
 
 	maxMetadataKeyBytes = 246
 	maxMetadataBytes    = 4096

@@ -1,9 +1,12 @@
 package guest
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -72,6 +75,43 @@ func replaceMetadata(file *os.File, metadata map[string]string) error {
 	for key, value := range metadata {
 		if err := unix.Fsetxattr(fd, metadataAttributePrefix+key, []byte(value), 0); err != nil {
 			return fmt.Errorf("storing the metadata of %s: %w", file.Name(), err)
+		}
+	}
+	return nil
+}
+
+// carriedMetadata is a tree's metadata by relative path, kept while a program that drops attributes copies the tree.
+type carriedMetadata map[string]map[string]string
+
+func gatherMetadata(root string) (carriedMetadata, error) {
+	carried, size := carriedMetadata{}, 0
+	return carried, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		// What cannot be read is left for the copy to report.
+		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+			return nil
+		}
+		for key, value := range readMetadata(path) {
+			if size += len(path) + len(key) + len(value); size > maxCarriedBytes {
+				return invalid("'%s' has more than %d MiB of metadata to move between file systems: move it in parts", root, maxCarriedBytes>>20)
+			}
+			name := strings.TrimPrefix(path, root)
+			if carried[name] == nil {
+				carried[name] = map[string]string{}
+			}
+			carried[name][key] = value
+		}
+		return nil
+	})
+}
+
+// restore passes over files that have gone, and a file system that has no attributes.
+func (c carriedMetadata) restore(root string) error {
+	for name, metadata := range c {
+		for key, value := range metadata {
+			err := unix.Lsetxattr(root+name, metadataAttributePrefix+key, []byte(value), 0)
+			if err != nil && !errors.Is(err, unix.ENOTSUP) && !errors.Is(err, unix.ENOENT) {
+				return fmt.Errorf("the move is done, but storing the metadata of %s failed: %w", root+name, err)
+			}
 		}
 	}
 	return nil

@@ -6,7 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const nativeFatalSignal = unix.SIGEMT
+const (
+	nativeFatalSignal = unix.SIGEMT
+	mvKeepsAttributes = false
+)
 
 // attributeNames lists a file's extended attributes, each with its namespace in front.
 func attributeNames(path string) ([]string, error) {

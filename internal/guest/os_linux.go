@@ -6,7 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const nativeFatalSignal = unix.SIGSTKFLT
+const (
+	nativeFatalSignal = unix.SIGSTKFLT
+	mvKeepsAttributes = true
+)
 
 // attributeNames lists a file's extended attributes, each with its namespace in front.
 func attributeNames(path string) ([]string, error) {

@@ -126,7 +126,9 @@ func (o *output) readAfter(prefix []byte, wait bool) (data []byte, err error) {
 		} else if err == nil {
 			err = io.EOF
 		}
-		return !errors.Is(err, syscall.EAGAIN) || !wait
+		// A terminal that nobody holds reads as ended, or as broken on Linux, until its command opens it again.
+		unheld := o.kind == terminalKind && (errors.Is(err, io.EOF) || errors.Is(err, syscall.EIO))
+		return !wait || !unheld && !errors.Is(err, syscall.EAGAIN)
 	})
 	if waitErr != nil {
 		return nil, waitErr

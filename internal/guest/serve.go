@@ -28,6 +28,17 @@ import (
 // Serve answers on listener until it fails. It takes over the calling process:
 // its signals, its umask and the reaping of all its children.
 func Serve(listener net.Listener, jobs Jobs) error {
+	return serve(listener, jobs, func(*commandTable) mover { return directMover{} })
+}
+
+// ServeWithWorker is Serve that leaves the content of uploads and downloads to a confined process.
+func ServeWithWorker(listener net.Listener, jobs Jobs, confinement Confinement) error {
+	return serve(listener, jobs, func(commands *commandTable) mover {
+		return workerMover{&workerKeeper{commands: commands, confinement: confinement}}
+	})
+}
+
+func serve(listener net.Listener, jobs Jobs, newMover func(*commandTable) mover) error {
 	if err := takeOverProcess(); err != nil {
 		return err
 	}
@@ -38,6 +49,7 @@ func Serve(listener net.Listener, jobs Jobs) error {
 	}
 	a := &agent{}
 	a.commands = &commandTable{jobs: jobs, reaper: startReaper(), null: null, log: &a.log, memory: &a.memory}
+	a.mover = newMover(a.commands)
 	options := connect.WithHandlerOptions(
 		connect.WithCodec(jsonCodec{}),
 		connect.WithReadMaxBytes(maxMessageBytes),
@@ -49,6 +61,7 @@ func Serve(listener net.Listener, jobs Jobs) error {
 		&filesystemService{settings: &a.settings, commands: a.commands}, options)
 
 	// The host is the only peer, so there are no timeouts to keep timers running.
+	// It may hold a connection that never speaks, and takes its closing for the agent's death.
 	server := &http.Server{Handler: a, MaxHeaderBytes: maxHeaderBytes, ErrorLog: log.New(os.Stderr, "", 0)}
 	go rehearse()
 	return server.Serve(listener)
@@ -73,6 +86,7 @@ type agent struct {
 	log      commandLog
 	memory   memoryTrimmer
 	commands *commandTable
+	mover    mover
 
 	processPath, filesystemPath string
 	process, filesystem         http.Handler
@@ -115,9 +129,9 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (a *agent) servePlain(w http.ResponseWriter, r *http.Request) error {
 	switch route := r.Method + " " + r.URL.Path; route {
 	case "GET /files", "HEAD /files":
-		return download(w, r, &a.settings)
+		return download(w, r, &a.settings, a.mover)
 	case "POST /files":
-		return upload(w, r, &a.settings)
+		return upload(w, r, &a.settings, a.mover)
 	case "POST /files/compose":
 		return failure(connect.CodeUnimplemented, "/files/compose is not supported: upload the whole file to /files, which streams it")
 	case "GET /envs":

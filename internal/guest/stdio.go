@@ -28,9 +28,10 @@ type stdio struct {
 	terminal *os.File
 
 	// inputTurn keeps concurrent inputs whole.
-	inputTurn chan struct{}
-	childEnds []int
-	files     []*os.File
+	inputTurn     chan struct{}
+	childEnds     []int
+	childTerminal *os.File
+	files         []*os.File
 }
 
 func (s *stdio) openPipes(owner account, withInput bool, null int) (err error) {
@@ -80,8 +81,7 @@ func (s *stdio) openTerminal(owner account, size *unix.Winsize) error {
 		return fmt.Errorf("opening a terminal: %w", err)
 	}
 	defer func() { _ = master.Close() }()
-	// The slave stays open here too, so a command may close its terminal and open it again.
-	s.files = append(s.files, slave)
+	s.childTerminal = slave
 	s.child = [3]uintptr{slave.Fd(), slave.Fd(), slave.Fd()}
 	if err := slave.Chown(int(owner.uid), -1); err != nil {
 		return err
@@ -132,7 +132,7 @@ func (s *stdio) write(ctx context.Context, data []byte) error {
 			_ = s.input.SetWriteDeadline(time.Time{})
 			return ctx.Err()
 		}
-		if errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.EPIPE) {
+		if errors.Is(err, os.ErrClosed) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.EIO) {
 			return failure(connect.CodeInternal, "the command's stdin is closed")
 		}
 		return fileFailure(err)
@@ -163,6 +163,11 @@ func (s *stdio) withInput(ctx context.Context, use func() error) error {
 func (s *stdio) closeChildEnds() {
 	for _, fd := range s.childEnds {
 		_ = unix.Close(fd)
+	}
+	// FreeBSD waits for a terminal's output to be read only at its last close. If this
+	// copy were still open when the shell exits, the kernel would discard that output.
+	if s.childTerminal != nil {
+		_ = s.childTerminal.Close()
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 )
 
@@ -181,6 +182,21 @@ func TestTerminalEndsWithItsShellAndLosesNoOutput(t *testing.T) {
 		equal(t, len(lines), 20001)
 		equal(t, a.alive(lines[0]), true)
 	}
+}
+
+func TestCommandMayCloseItsTerminalAndOpenItAgain(t *testing.T) {
+	a := startAgent(t)
+	s := a.stream("Start", object{"process": bash(`t=$(tty); exec <&- >&- 2>&-; sleep 0.5; exec <>$t >&0; echo back; read; echo "got $REPLY"`), "pty": object{}}).begun()
+	s.until("back")
+	s.send("pty", "this\n")
+	s.until("got this")
+	equal(t, s.finish().end, success)
+}
+
+func TestUnheldTerminalDoesNotKeepTheAgentBusy(t *testing.T) {
+	a := startAgent(t)
+	a.stream("Start", object{"process": bash(`exec sleep 100 <&- >&- 2>&-`), "pty": object{}}).begun()
+	a.idle(300 * time.Millisecond)
 }
 
 func TestMemoryIsBoundedDuringABurstAndReturnedAfterIt(t *testing.T) {

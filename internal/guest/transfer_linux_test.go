@@ -164,6 +164,27 @@ func TestDownloadHonoursRangesConditionsAndGzip(t *testing.T) {
 	}
 }
 
+func TestDownloadTakesAnyNameTimeAndSetOfRanges(t *testing.T) {
+	a := startAgent(t)
+	a.run(`printf 0123456789 >$'/mnt/\xff'; touch -d @300000000000 $'/mnt/\xff'`)
+	whole := a.read("/mnt/\xff")
+	equal(t, whole.body, "0123456789")
+	contains(t, whole.header.Get("Content-Disposition"), "%FF")
+	contains(t, whole.header.Get("Last-Modified"), "11476")
+	parts := a.read("/mnt/\xff", "Range", "bytes=1-2,7-").body
+	contains(t, parts, "\r\n12\r\n")
+	contains(t, parts, "\r\n789\r\n")
+	equal(t, a.http("HEAD", "/files?path=/mnt/%FF", nil).header.Get("Content-Length"), "10")
+}
+
+func TestUploadThatBreaksOffLeavesNoNewFile(t *testing.T) {
+	a := startAgent(t)
+	rest, status := a.beginUpload("/home/user/half")
+	must(t, rest.CloseWithError(io.ErrClosedPipe))
+	<-status
+	a.eventually("the file is removed", func() bool { return !a.exists("/home/user/half") })
+}
+
 func TestComposeIsRefusedByName(t *testing.T) {
 	r := startAgent(t).http("POST", "/files/compose", strings.NewReader("{}"))
 	equal(t, r.status, 501)

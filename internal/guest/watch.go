@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"connectrpc.com/connect"
-	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/internal/envd/filesystem"
@@ -32,7 +31,7 @@ type watch struct {
 	table   *watchTable
 	root    string
 	options watchOptions
-	kernel  *fsnotify.Watcher
+	kernel  *notifier
 	dirs    map[string]bool
 	// announced keeps a file that both a scan and the kernel see from being created twice.
 	announced map[string]announcement
@@ -71,7 +70,7 @@ func (w *watch) connectToKernel() (err error) {
 	if !w.options.GetAllowNetworkMounts() && unix.Statfs(w.root, &mount) == nil && isNetworkMount(&mount) {
 		return invalid("'%s' is on a network mount, where others' changes go unseen; set allowNetworkMounts to watch it anyway", w.root)
 	}
-	w.kernel, err = fsnotify.NewWatcher()
+	w.kernel, err = newNotifier()
 	return err
 }
 
@@ -85,15 +84,13 @@ func (w *watch) leaveKernel() {
 	w.dirs = nil
 	if w.kernel != nil {
 		defer diskGate.enter().leave()
-		_ = w.kernel.Close()
+		w.kernel.close()
+		w.kernel = nil
 	}
 }
 
 func watchFailure(err error) error {
-	switch {
-	case errors.Is(err, fsnotify.ErrEventOverflow):
-		return failure(connect.CodeDataLoss, "the watch overflowed: files changed faster than events were read; list the directory and watch it again")
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EMFILE):
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EMFILE) {
 		return failure(connect.CodeResourceExhausted, "the kernel allows this sandbox no more watches; watch fewer directories (%w)", err)
 	}
 	return fileFailure(err)
@@ -117,7 +114,7 @@ func (w *watch) addTree(dir string) error {
 
 func (w *watch) addDir(dir string) error {
 	defer diskGate.enter().leave()
-	if err := w.kernel.Add(dir); err != nil {
+	if err := w.kernel.add(dir); err != nil {
 		return &fs.PathError{Op: "watch", Path: dir, Err: err}
 	}
 	if !w.dirs[dir] {
@@ -204,30 +201,35 @@ func inspect(path string) (fs.FileInfo, uint64) {
 	return info, info.Sys().(*syscall.Stat_t).Ino
 }
 
-func (w *watch) handle(notice fsnotify.Event) error {
-	path := filepath.Clean(notice.Name)
-	if notice.Has(fsnotify.Create) {
-		if err := w.created(path); err != nil {
-			return watchFailure(err)
+func (w *watch) handle(n notice) error {
+	if n.err != nil {
+		return watchFailure(n.err)
+	}
+	if n.mask&inOverflow != 0 {
+		return failure(connect.CodeDataLoss, "the watch overflowed: files changed faster than events were read; list the directory and watch it again")
+	}
+	path := w.kernel.locate(n)
+	// What befalls a directory beneath the root is told by its parent too, and the kernels differ on which comes first.
+	if path == "" || n.name == "" && path != w.root {
+		return nil
+	}
+	switch {
+	case n.mask&(inCreate|inMovedTo) != 0:
+		return watchFailure(w.created(path))
+	case n.mask&(inMovedFrom|inMoveSelf) != 0:
+		w.forget(path, true)
+		return w.report(path, filesystem.EventType_EVENT_TYPE_RENAME)
+	case n.mask&(inDelete|inDeleteSelf) != 0:
+		w.forget(path, false)
+		return w.report(path, filesystem.EventType_EVENT_TYPE_REMOVE)
+	case n.mask&inModify != 0:
+		if err := w.report(path, filesystem.EventType_EVENT_TYPE_WRITE); err != nil {
+			return err
 		}
 	}
-	if notice.Has(fsnotify.Remove | fsnotify.Rename) {
-		w.forget(path, notice.Has(fsnotify.Rename))
-	}
-	for _, pair := range [...]struct {
-		op   fsnotify.Op
-		kind filesystem.EventType
-	}{
-		{fsnotify.Write, filesystem.EventType_EVENT_TYPE_WRITE},
-		{fsnotify.Chmod, filesystem.EventType_EVENT_TYPE_CHMOD},
-		{fsnotify.Rename, filesystem.EventType_EVENT_TYPE_RENAME},
-		{fsnotify.Remove, filesystem.EventType_EVENT_TYPE_REMOVE},
-	} {
-		if notice.Has(pair.op) {
-			if err := w.report(path, pair.kind); err != nil {
-				return err
-			}
-		}
+	// One change of size and mode has both bits.
+	if n.mask&inAttrib != 0 {
+		return w.report(path, filesystem.EventType_EVENT_TYPE_CHMOD)
 	}
 	return nil
 }
@@ -270,7 +272,7 @@ func (w *watch) forget(path string, moved bool) {
 }
 
 func (w *watch) removeDir(dir string) {
-	_ = w.kernel.Remove(dir) // The kernel may have dropped it first.
+	w.kernel.remove(dir)
 	delete(w.dirs, dir)
 	w.table.dirs.Add(-1)
 }

@@ -84,6 +84,14 @@ func TestRecursiveWatchFollowsMovedDirectories(t *testing.T) {
 	s.eventsUntil("CREATE b/deep/again")
 }
 
+func TestRecursiveWatchReportsAChangeToADirectoryOnce(t *testing.T) {
+	a := startAgent(t)
+	a.run(`mkdir -p w/a w/b`)
+	s := a.stream("WatchDir", object{"path": "w", "recursive": true}).begun()
+	a.run(`chmod 700 w/a; mv w/a .; rmdir w/b; chmod 700 w; rmdir w`)
+	equal(t, strings.Join(s.eventsUntil("REMOVE ."), ", "), "CHMOD a, RENAME a, REMOVE b, CHMOD ., REMOVE .")
+}
+
 func TestPollingWatcherReturnsEachEventOnce(t *testing.T) {
 	a := startAgent(t)
 	id := object{"watcherId": a.call("CreateWatcher", object{"path": "~", "recursive": true}).WatcherID}

@@ -57,10 +57,8 @@ func (s *filesystemService) WatchDir(ctx context.Context, request *connect.Reque
 		}
 		silence.Reset(keepalive)
 		select {
-		case notice := <-w.kernel.Events:
+		case notice := <-w.kernel.notices:
 			err = w.handle(notice)
-		case err = <-w.kernel.Errors:
-			err = watchFailure(err)
 		case <-silence.C:
 			err = stream.Send(&filesystem.WatchDirResponse{Event: &filesystem.WatchDirResponse_Keepalive{Keepalive: &filesystem.WatchDirResponse_KeepAlive{}}})
 		case <-ctx.Done():
@@ -90,10 +88,8 @@ func (p *poller) run(w *watch) {
 	var err error
 	for err == nil {
 		select {
-		case notice := <-w.kernel.Events:
+		case notice := <-w.kernel.notices:
 			err = w.handle(notice)
-		case err = <-w.kernel.Errors:
-			err = watchFailure(err)
 		case <-p.stop:
 			return
 		}
