@@ -33,6 +33,8 @@ type Config struct {
 	Dir string
 	// ImageDir is the folder for images. A self-test shares it with the installation that built them.
 	ImageDir string
+	// Dataset is the parent of the driver's ZFS datasets. If it is empty, the driver chooses one and keeps to it.
+	Dataset string
 	// GuestBinary is the path of coppice-guest.
 	GuestBinary string
 	// Subnet4 and Subnet6 hold the sandboxes' addresses.

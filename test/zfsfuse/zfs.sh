@@ -1,0 +1,16 @@
+#!/bin/sh
+# Stands in for zfs, because zfs-fuse lacks the `list -Hp -o COLUMNS NAME` with which go-zfs ends each change.
+# It notes each command line, and passes every other one through.
+printf '%s\0' "$@" '' >>"$ZFSFUSE_LOG"
+if [ "$1 $2 $3" != 'list -Hp -o' ]; then
+	exec "$ZFSFUSE_ZFS" "$@"
+fi
+values=$("$ZFSFUSE_ZFS" get -Hp -o property,value all "$5") || exit
+printf 'name\t%s\n%s\n' "$5" "$values" | awk -F '\t' -v columns="$4" '
+	{ value[$1] = $2 }
+	END {
+		count = split(columns, names, ",")
+		for (i = 1; i <= count; i++) {
+			printf "%s%s", (names[i] in value) ? value[names[i]] : "-", (i < count) ? "\t" : "\n"
+		}
+	}'
