@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"coppice.dev/coppice/hostdriver"
@@ -56,7 +57,7 @@ func Run(ctx context.Context, open func() (hostdriver.Driver, error), image stri
 		return err
 	}
 	defer func() { _ = host.driver.Close() }()
-	for _, c := range cases {
+	for _, c := range slices.Concat(cases, onDriver(storageCases, nil)) {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
