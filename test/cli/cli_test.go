@@ -1,5 +1,3 @@
-//go:build linux
-
 // Package cli_test drives bin/coppice against the real daemon, as its users do.
 package cli_test
 

@@ -1,5 +1,3 @@
-//go:build linux
-
 package cli_test
 
 import (
@@ -131,7 +129,7 @@ func TestTerminalCarriesKeysAndSizeAndIsRestored(t *testing.T) {
 	if _ = cmd.Wait(); cmd.ProcessState.ExitCode() != 5 {
 		t.Errorf("ended with %s", cmd.ProcessState)
 	}
-	modes, err := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS)
+	modes, err := unix.IoctlGetTermios(int(terminal.Fd()), getTermios)
 	if err != nil || modes.Lflag&unix.ECHO == 0 {
 		t.Errorf("the terminal was left raw (%v)", err)
 	}

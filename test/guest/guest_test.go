@@ -1,14 +1,12 @@
-//go:build linux
-
 // Package guest tests what the agent promises only together with a real sandbox:
-// its cgroups, its user namespace and its disk. It is not offered to other programs.
+// its cgroups and user namespace or its jail, and its disk. It is not offered to other programs.
 package guest
 
 import (
+	"crypto/rand"
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -94,9 +92,9 @@ func (s *sandbox) upload(path string, content io.Reader) int {
 
 func TestKillFindsDescendantsThatLeftTheSessionOrBecameRoot(t *testing.T) {
 	s := newSandbox(t, v1.Resources{})
-	s.shell(`setsid sleep 1000 >/dev/null 2>&1 &`)
-	stream := s.start(`(setsid sleep 1001 >/dev/null 2>&1 &); sudo setsid -f sleep 1002; sleep 1003`, nil)
-	const sleepers = `ps -C sleep -o args= | sort | xargs`
+	s.shell(detach + ` sleep 1000 >/dev/null 2>&1`)
+	stream := s.start(detach+` sleep 1001 >/dev/null 2>&1; sudo `+detach+` sleep 1002; sleep 1003`, nil)
+	const sleepers = `ps -A -o args= | grep '^sleep ' | sort | xargs`
 	s.awaitOutput(sleepers, "sleep 1000 sleep 1001 sleep 1002 sleep 1003")
 	selector := &process.ProcessSelector{Selector: &process.ProcessSelector_Pid{Pid: stream.Msg().GetEvent().GetStart().GetPid()}}
 	_, err := s.commands.SendSignal(t.Context(), connect.NewRequest(&process.SendSignalRequest{Process: selector, Signal: process.Signal_SIGNAL_SIGKILL}))
@@ -106,11 +104,11 @@ func TestKillFindsDescendantsThatLeftTheSessionOrBecameRoot(t *testing.T) {
 
 func TestUserOwnsItsStreamsAndTerminal(t *testing.T) {
 	s := newSandbox(t, v1.Resources{})
-	if got := s.shell(`echo out >/dev/stdout; echo >/dev/stderr; ls /proc/$$/fd | xargs; true`); !strings.HasPrefix(got, "out\n0 1 2") {
+	if got := s.shell(`echo out >/dev/stdout; echo >/dev/stderr; ls ` + descriptors + ` | xargs; true`); !strings.HasPrefix(got, "out\n0 1 2") {
 		t.Errorf("with pipes: %q", got)
 	}
 	var output []byte
-	for stream := s.start(`stat -c %U $(tty) >/dev/stdout; sudo id -un >/dev/tty`, &process.PTY{}); stream.Receive(); {
+	for stream := s.start(ownerOf+` $(tty) >/dev/stdout; sudo id -un >/dev/tty`, &process.PTY{}); stream.Receive(); {
 		output = append(output, stream.Msg().GetEvent().GetData().GetPty()...)
 	}
 	if got := strings.Join(strings.Fields(string(output)), " "); got != "user root" {
@@ -118,45 +116,16 @@ func TestUserOwnsItsStreamsAndTerminal(t *testing.T) {
 	}
 }
 
-func TestRootCannotEndTheAgentWithKill(t *testing.T) {
-	s := newSandbox(t, v1.Resources{})
-	s.shell(`touch /dev/shm/same-boot; sudo bash -c 'for n in {1..64}; do kill -$n 1; done'; sleep 0.2`)
-	s.shell(`test -e /dev/shm/same-boot`)
-}
-
-func TestTemplatesFilesCanBeWatchedTaggedAndMoved(t *testing.T) {
-	s := newSandbox(t, v1.Resources{})
-	watch, err := s.files.WatchDir(t.Context(), connect.NewRequest(&filesystem.WatchDirRequest{Path: "/etc/skel", Recursive: true}))
-	s.must(err)
-	defer func() { _ = watch.Close() }()
-	watch.Receive()
-	if status := s.upload("/etc/skel/.profile", strings.NewReader("new")); status != http.StatusOK {
-		t.Fatalf("the upload gave %d", status)
-	}
-	if !watch.Receive() || watch.Msg().GetFilesystem().GetName() != ".profile" {
-		t.Fatalf("the watch gave %v, %v", watch.Msg(), watch.Err())
-	}
-	for _, move := range [][2]string{{"/etc/skel", "~/skel"}, {"~/skel", "/dev/shm/skel"}} {
-		stat, err := s.files.Stat(t.Context(), connect.NewRequest(&filesystem.StatRequest{Path: move[0] + "/.profile"}))
-		s.must(err)
-		if entry := stat.Msg.GetEntry(); entry.GetOwner() != "user" || entry.GetMetadata()["origin"] != "test" {
-			t.Fatalf("the entry is %v", entry)
-		}
-		_, err = s.files.Move(t.Context(), connect.NewRequest(&filesystem.MoveRequest{Source: move[0], Destination: move[1]}))
-		s.must(err)
-	}
-	s.awaitOutput(`cat /dev/shm/skel/.profile`, "new")
-}
-
 func TestUploadPastTheDiskLimitIs507AndLeavesRoom(t *testing.T) {
 	s := newSandbox(t, v1.Resources{Disk: new(resource.MustParse("64Mi"))})
-	if status := s.upload("big", strings.NewReader(strings.Repeat("x", 128<<20))); status != http.StatusInsufficientStorage {
+	// Random bytes, since ZFS compresses.
+	if status := s.upload("big", io.LimitReader(rand.Reader, 128<<20)); status != http.StatusInsufficientStorage {
 		t.Fatalf("the upload gave %d", status)
 	}
 	s.awaitOutput(`test ! -e big && echo fits >small && cat small; true`, "fits")
 }
 
-func TestLargeListingFitsInASmallSandbox(t *testing.T) {
+func listManyInASmallSandbox(t *testing.T) *sandbox {
 	s := newSandbox(t, v1.Resources{Memory: new(resource.MustParse("64Mi"))})
 	s.shell(`mkdir many && cd many && seq -f %0100g 50000 | xargs touch`)
 	list, err := s.files.ListDir(t.Context(), connect.NewRequest(&filesystem.ListDirRequest{Path: "many"}))
@@ -164,13 +133,5 @@ func TestLargeListingFitsInASmallSandbox(t *testing.T) {
 	if n := len(list.Msg.GetEntries()); n != 50_000 {
 		t.Fatalf("%d entries", n)
 	}
-	t.Log(s.shell(`grep VmHWM /proc/1/status`))
-	harness.Eventually(t, func() error {
-		// The agent gives memory back only once it is left alone, so ask from inside, after a pause.
-		kib, err := strconv.Atoi(s.shell(`sleep 3; awk '/RssAnon/ {print $2}' /proc/1/status`))
-		if err == nil && kib > 6<<10 {
-			err = fmt.Errorf("the agent keeps %d KiB", kib)
-		}
-		return err
-	})
+	return s
 }

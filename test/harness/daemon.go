@@ -1,5 +1,3 @@
-//go:build linux
-
 package harness
 
 import (
@@ -103,6 +101,9 @@ func (d *Daemon) Restart(ctx context.Context) error {
 	if err := d.Stop(); err != nil {
 		return err
 	}
+	if err := checkListen(d.Listen); err != nil {
+		return err
+	}
 	if err := d.launch(); err != nil {
 		return err
 	}
@@ -130,7 +131,7 @@ func (d *Daemon) launch() error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(Path("bin", "coppice"), append([]string{"serve", "--data-dir", d.Dir, "--listen", d.Listen}, d.Flags...)...)
 	cmd.Env = append(cleanEnv(), d.Options.Env...)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, daemonAttributes()
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("%w: run `make build`", err)
 	}

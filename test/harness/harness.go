@@ -1,7 +1,9 @@
-//go:build linux
-
 // Package harness runs the real daemon for tests and benchmarks, and works only
 // under hack/isolate. It is not offered to other programs.
+//
+// On Linux that means namespaces with no route out. FreeBSD has none, so there a
+// daemon is kept apart only by being an installation of its own that listens on
+// loopback, and there are no test hosts.
 //
 // A program calls [Start] and [Daemon.Close]. A test calls [New] for a daemon of
 // its own, or shares one through [Main]:
@@ -38,7 +40,7 @@ const (
 
 // Isolated fails unless this process runs under hack/isolate.
 func Isolated() error {
-	if os.Getenv("COPPICE_ISOLATED") != "1" {
+	if os.Getenv("COPPICE_ISOLATED") != isolation {
 		return errors.New(`this changes mounts and networking, so it runs only under hack/isolate: use "make test", or: go test -exec "$PWD/hack/isolate" ./test/NAME`)
 	}
 	return nil

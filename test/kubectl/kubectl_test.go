@@ -1,5 +1,3 @@
-//go:build linux
-
 // Package kubectl_test drives the real daemon with stock kubectl.
 package kubectl_test
 
@@ -118,23 +116,12 @@ func (u user) folder(files map[string]string) string {
 	return dir
 }
 
-// runs reports whether any process of this machine is in the instance's cgroup.
-func runs(instance string) bool {
-	paths, _ := filepath.Glob("/proc/[0-9]*/cgroup")
-	for _, path := range paths {
-		if groups, _ := os.ReadFile(path); strings.Contains(string(groups), "/"+instance) {
-			return true
-		}
-	}
-	return false
-}
-
 // instanceOf waits for a sandbox, and returns the id that its processes carry.
 func (u user) instanceOf(name string) string {
 	u.Helper()
 	u.waitFor("condition=Ready", "sandbox/"+name)
 	instance := u.field("sandbox/"+name, ".status.instance")
-	if instance == "" || !runs(instance) {
+	if instance == "" || !harness.Runs(u, instance) {
 		u.Fatalf("sandbox %s is Ready, and instance %q has no process", name, instance)
 	}
 	return instance
@@ -143,7 +130,7 @@ func (u user) instanceOf(name string) string {
 func (u user) wantEnded(instance string) {
 	u.Helper()
 	harness.Eventually(u.T, func() error {
-		if runs(instance) {
+		if harness.Runs(u, instance) {
 			return fmt.Errorf("instance %s still has processes", instance)
 		}
 		return nil

@@ -1,5 +1,3 @@
-//go:build linux
-
 package sdk_test
 
 import (
@@ -63,7 +61,7 @@ func TestASandboxWhoseClientLeftIsDeleted(t *testing.T) {
 		// Corked, the request and its end arrive together, so the reply cannot win the race.
 		raw, err := conn.SyscallConn()
 		must(t, err)
-		must(t, raw.Control(func(fd uintptr) { must(t, syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_CORK, 1)) }))
+		must(t, raw.Control(func(fd uintptr) { must(t, syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, cork, 1)) }))
 		body := `{"templateID":"base","metadata":` + metadata + "}"
 		begin(t, conn, "POST /v2/sandboxes", headers{"X-API-Key": daemon.APIKey}, len(body), body)
 		must(t, conn.Close())

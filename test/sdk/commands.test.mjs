@@ -2,15 +2,15 @@ import assert from 'node:assert/strict'
 import { execFileSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { test } from 'node:test'
-import { Sandbox, e2b, eventually, keys, output, prints, screen, share, sleep, testCurrent } from './fixture.mjs'
+import { Sandbox, e2b, eventually, keys, output, prints, screen, share, sleep, system, testCurrent } from './fixture.mjs'
 
 let sandbox
 share((shared) => (sandbox = shared), { envs: { KEPT: 'sandbox', REPLACED: 'sandbox' } })
 
 const background = (command, options) => sandbox.commands.run(command, { background: true, ...options })
 // Each test's sleepers have a hundred of their own.
-const sleepers = (hundred) => `ps -C sleep -o args= | grep -o '${hundred}..$' | sort | xargs`
-const family = (hundred) => `(setsid sleep ${hundred}01 >/dev/null 2>&1 &); sudo setsid -f sleep ${hundred}02; sleep ${hundred}03`
+const sleepers = (hundred) => `ps -A -o args= | grep '^sleep ' | grep -o '${hundred}..$' | sort | xargs`
+const family = (hundred) => `${system.detach} sleep ${hundred}01 >/dev/null 2>&1; sudo ${system.detach} sleep ${hundred}02; sleep ${hundred}03`
 
 test('a command returns its streams and exit code', async () => {
   const chunks = { onStdout: '', onStderr: '' }
@@ -55,7 +55,7 @@ testCurrent('a handle sends bytes to stdin', async () => {
   const command = await background('od -An -tu1', { stdin: true })
   await command.sendStdin(Uint8Array.of(0, 255))
   await command.closeStdin()
-  assert.match((await command.wait()).stdout, /^ +0 255\n$/)
+  assert.match((await command.wait()).stdout, /^ +0 255\s+$/)
 })
 
 testCurrent('streamed input arrives while its stream is open', async () => {
@@ -121,12 +121,12 @@ test('a slow reader slows the command and loses nothing', async () => {
     onStdout(text) {
       digest.update(text)
       stalled ??= inside(`for _ in {1..200}; do
-        now=$(grep -s wchar /proc/$(pgrep -x seq || echo gone)/io); [[ $now == "$before" ]] && break; before=$now; sleep 0.3
+        now=$(${system.progressOf('$(pgrep -x seq || echo gone)')}); [[ $now == "$before" ]] && break; before=$now; sleep 0.3
       done; echo $now`)
     },
   })
-  assert.match(stalled, /^wchar: /, 'the command ran to its end while nobody read')
-  assert.equal(`${digest.digest('hex')}  -`, await output(sandbox, `${script} | sha256sum`))
+  assert.match(stalled, /\d/, 'the command ran to its end while nobody read')
+  assert.equal(digest.digest('hex'), await output(sandbox, `${script} | sha256sum | cut -c 1-64`))
 })
 
 test('a terminal takes keys and a new size', async () => {

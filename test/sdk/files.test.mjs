@@ -53,7 +53,7 @@ test('files belong to the user who wrote them', async () => {
   assert.partialDeepStrictEqual(info, {
     name: 'mine', path: '/home/user/mine', type: 'file', size: 4, mode: 0o644, permissions: '-rw-r--r--', owner: 'user', group: 'user',
   })
-  assert.equal(Math.floor(info.modifiedTime / 1000), Number(await output(sandbox, 'stat -c %Y mine')))
+  assert.equal(Math.floor(info.modifiedTime / 1000), Number(await output(sandbox, 'date -r mine +%s')))
   assert.partialDeepStrictEqual(await files.getInfo('mine', { user: 'root' }), { path: '/root/mine', owner: 'root' })
   await assert.rejects(files.read('mine', { user: 'nemo' }), e2b.AuthenticationError)
 })

@@ -15,6 +15,21 @@ export const isCurrent = process.env.SDK === 'e2b'
 export const unique = () => randomUUID()
 export { sleep }
 
+// Commands that differ between systems. A sandbox has its host's.
+export const system = {
+  linux: {
+    detach: 'setsid -f',
+    addresses: 'hostname -I',
+    progressOf: (pid) => `grep -s wchar /proc/${pid}/io`,
+  },
+  freebsd: {
+    detach: '/usr/sbin/daemon',
+    addresses: `/sbin/ifconfig | awk '$1 == "inet" { print $2 }' | xargs`,
+    // A process that waits to write is not switched to.
+    progressOf: (pid) => `ps -o nvcsw= -o nivcsw= -p ${pid} 2>/dev/null`,
+  },
+}[process.platform]
+
 // testCurrent is for methods and options that the old SDK lacks.
 export const testCurrent = isCurrent ? test : () => {}
 

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { Sandbox, all, api, create, e2b, eventually, isCurrent, output, sleep, testCurrent, unique } from './fixture.mjs'
+import { Sandbox, all, api, create, e2b, eventually, isCurrent, output, sleep, system, testCurrent, unique } from './fixture.mjs'
 
 const minute = 60_000
 const ids = (sandboxes) => sandboxes.map((s) => s.sandboxId)
@@ -37,7 +37,7 @@ test('details show what was asked for', async (t) => {
 test('details hold the address that the sandbox has', async (t) => {
   const sandbox = await create(t)
   const { sandboxIP } = await api(`/sandboxes/${sandbox.sandboxId}`)
-  assert.ok((await output(sandbox, 'hostname -I')).split(' ').includes(sandboxIP), sandboxIP)
+  assert.ok((await output(sandbox, system.addresses)).split(' ').includes(sandboxIP), sandboxIP)
 })
 
 test('variables reach commands as text', async (t) => {

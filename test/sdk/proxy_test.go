@@ -1,5 +1,3 @@
-//go:build linux
-
 package sdk_test
 
 import (
@@ -10,13 +8,11 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
-	"os"
 	"strings"
 	"testing"
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/internal/agentapi"
-	"coppice.dev/coppice/test/harness"
 )
 
 func TestEveryAgentRouteButHealthNeedsTheAccessToken(t *testing.T) {
@@ -124,33 +120,24 @@ func TestBrowsersMayCallFromAnyOrigin(t *testing.T) {
 }
 
 func TestABigFilePassesThroughWithoutBeingHeld(t *testing.T) {
-	const size, allowedGrowthKiB = 256 << 20, 64 << 10
+	const size, allowedGrowth = 256 << 20, 64 << 20
 	s := newSandbox(t, v1.SandboxSpec{})
-	// This sets the peak back to the present.
-	must(t, os.WriteFile(fmt.Sprintf("/proc/%d/clear_refs", daemon.PID()), []byte("5"), 0))
-	before := peakKiB(t, daemon)
-	sent, received := sha256.New(), sha256.New()
-	content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
-	must(t, open(t, "POST /files?path=big", content, s.envd(headers{"Content-Type": "application/octet-stream"})).Body.Close())
-	download := open(t, "GET /files?path=big", nil, s.envd())
-	n, err := io.Copy(received, download.Body)
+	before, peak, err := daemon.WatchMemory(t.Context(), func() {
+		sent, received := sha256.New(), sha256.New()
+		content := io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent)
+		must(t, open(t, "POST /files?path=big", content, s.envd(headers{"Content-Type": "application/octet-stream"})).Body.Close())
+		download := open(t, "GET /files?path=big", nil, s.envd())
+		n, err := io.Copy(received, download.Body)
+		must(t, err)
+		must(t, download.Body.Close())
+		if n != size || !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
+			t.Errorf("%d bytes came back, and they differ", n)
+		}
+	})
 	must(t, err)
-	must(t, download.Body.Close())
-	if n != size || !bytes.Equal(sent.Sum(nil), received.Sum(nil)) {
-		t.Errorf("%d bytes came back, and they differ", n)
+	if peak-before > allowedGrowth {
+		t.Errorf("the daemon grew by %d KiB", (peak-before)>>10)
 	}
-	if growth := peakKiB(t, daemon) - before; growth > allowedGrowthKiB {
-		t.Errorf("the daemon grew by %d KiB", growth)
-	}
-}
-
-func peakKiB(t *testing.T, d *harness.Daemon) (kib int) {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.PID()))
-	must(t, err)
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(rest, &kib)
-	must(t, err)
-	return kib
 }
 
 func TestTokensAndIdempotencyKeysOutliveARestart(t *testing.T) {
@@ -160,9 +147,9 @@ func TestTokensAndIdempotencyKeysOutliveARestart(t *testing.T) {
 	first := create()
 	created := decode[struct{ SandboxID, EnvdAccessToken string }](t, first)
 	s := sandbox{id: created.SandboxID, token: created.EnvdAccessToken}
-	send(t, http.StatusOK, "POST /files?path=/dev/shm/a", "kept", s.envd(headers{"Content-Type": "application/octet-stream"}))
+	send(t, http.StatusOK, "POST /files?path="+scratchFile, "kept", s.envd(headers{"Content-Type": "application/octet-stream"}))
 	must(t, daemon.Restart(t.Context()))
-	wantMention(t, send(t, http.StatusOK, "GET /files?path=/dev/shm/a", "", s.envd()).body, "kept")
+	wantMention(t, send(t, http.StatusOK, "GET /files?path="+scratchFile, "", s.envd()).body, "kept")
 	if again := create(); again.body != first.body {
 		t.Errorf("the first reply was %s and the second %s", first.body, again.body)
 	}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package sdk_test
 
 // The Python SDK is not run. These tests hold the gateway to the ways in which it is known to differ from the JS one.

@@ -1,5 +1,3 @@
-//go:build linux
-
 // Package sdk_test drives the real daemon with the stock E2B SDKs, and speaks
 // the wire itself where they cannot show a promise.
 package sdk_test
