@@ -1,10 +1,12 @@
-// Races the SDK against an OCI runtime, in turns, and prints each round's milliseconds.
+// Races the SDK against an OCI runtime or jail(8), in turns, and prints each round's milliseconds.
 //
 //   node create.ts each|row COUNT ROUNDS POOL runc|runsc BUNDLE
+//   node create.ts each|row COUNT ROUNDS POOL jail '{"snapshot": ..., "dataset": ..., "folder": ...}'
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Sandbox } from 'e2b'
+import { runInJail } from './jail.ts'
 
 const [shape, countText, roundsText, poolText, peer, bundle] = process.argv.slice(2)
 const [count, rounds, pool] = [countText, roundsText, poolText].map(Number)
@@ -24,13 +26,15 @@ const coppice: Contender = async () => {
 }
 
 let containers = 0
-const runtime: Contender = async () => {
+const container: Contender = async () => {
   const flags = peer === 'runsc' ? ['--network=none', '--ignore-cgroups'] : []
   const child = spawn(peer, [...flags, 'run', '--bundle', bundle, `bench-${containers++}`], { stdio: ['ignore', 'ignore', 'inherit'] })
   const [code] = await once(child, 'exit')
   if (code !== 0) throw new Error(`${peer} exited with ${code}`)
   return async () => {}
 }
+
+const runtime: Contender = peer === 'jail' ? () => runInJail(JSON.parse(bundle)) : container
 
 async function atOnce(contender: Contender, size: number): Promise<number> {
   const began = performance.now()
@@ -51,7 +55,7 @@ async function inARow(contender: Contender, size: number): Promise<number> {
 
 /** Waits out refill and teardown, so that neither runs on the other contender's clock. */
 async function settle(): Promise<void> {
-  for (let tries = 0; tries < 600; tries++) {
+  for (let tries = 0; tries < 3000; tries++) {
     await sleep(restMs)
     const metrics = await (await fetch(`${process.env.E2B_API_URL}/metrics`)).text()
     if (metrics.includes('\ncoppice_sandboxes 0\n') && metrics.includes(`\ncoppice_pool_warm_instances ${pool}\n`)) return sleep(restMs)

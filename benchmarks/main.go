@@ -1,5 +1,3 @@
-//go:build linux
-
 // Command benchmarks measures a real daemon against the project's speed targets.
 // docs/performance.md defines each clock. It is not offered to other programs.
 package main
@@ -12,17 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"time"
 
 	"coppice.dev/coppice/test/harness"
 )
 
-const rigPatience = 15 * time.Minute
-
 // A rig measures a daemon that is new and its own.
 type rig func(context.Context, *harness.Daemon) ([]figure, error)
-
-var rigs = map[string]rig{"create": measureCreate, "density": measureDensity, "transfer": measureTransfer}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -54,6 +47,9 @@ func runAll(ctx context.Context, names []string) error {
 		}
 		for _, f := range figures {
 			fmt.Println(f)
+			if reference, ok := references[f.Name]; ok {
+				fmt.Printf("    to beat, not measured here: %s, reported for a similar system on other hardware\n", reference)
+			}
 			if f.missed() {
 				misses = append(misses, fmt.Errorf("missed: %s", f.Name))
 			}

@@ -1,5 +1,3 @@
-//go:build linux
-
 package main
 
 import (
@@ -7,14 +5,9 @@ import (
 	"fmt"
 	"math"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
-
-	"coppice.dev/coppice/hostdriver/linux/cgroup"
 	"coppice.dev/coppice/test/harness"
 )
 
@@ -58,30 +51,6 @@ func quantile(values []float64, q float64) float64 {
 
 func median(values []float64) float64 { return quantile(values, 0.5) }
 
-type machine struct {
-	Processor string `json:"processor"`
-	Cores     int    `json:"cores"`
-	Kernel    string `json:"kernel"`
-	CgroupV2  bool   `json:"cgroupV2"`
-}
-
-func thisMachine() (machine, error) {
-	var system unix.Utsname
-	if err := unix.Uname(&system); err != nil {
-		return machine{}, err
-	}
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return machine{}, err
-	}
-	processors, err := proc.CPUInfo()
-	if err != nil {
-		return machine{}, err
-	}
-	own, err := cgroup.Own()
-	return machine{processors[0].ModelName, runtime.NumCPU(), unix.ByteSliceToString(system.Release[:]), own.Unified()}, err
-}
-
 func writeResult(rig string, figures []figure) error {
 	machine, err := thisMachine()
 	if err != nil {
@@ -93,5 +62,8 @@ func writeResult(rig string, figures []figure) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(harness.Path("benchmarks", "results", rig+".json"), append(text, '\n'), 0o644)
+	if err := os.MkdirAll(harness.Path(resultsFolder), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(harness.Path(resultsFolder, rig+".json"), append(text, '\n'), 0o644)
 }
