@@ -1,6 +1,6 @@
-# The work is in hack/, so that this file stays a list of names.
+# The work is in hack/, so that this file stays a list of names that GNU make and BSD make both read.
 
-.PHONY: help run build deps generate lint test test-full test-deps bench clean
+.PHONY: help run build cross deps generate lint test test-full test-deps bench clean bash
 
 help: ## Show this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' Makefile
@@ -8,16 +8,19 @@ help: ## Show this list
 run: build ## Install what is missing, prepare base and serve
 	@hack/run
 
-build: ## Write bin/coppice and bin/coppice-guest
+build: bash ## Write bin/coppice and bin/coppice-guest
 	@hack/build
 
-deps: ## Install the host programs that Coppice uses, and QEMU
+cross: bash ## Write both programs for FreeBSD to bin/freebsd-amd64 and bin/freebsd-arm64
+	@hack/cross
+
+deps: bash ## Install the host programs that Coppice uses, and QEMU on Linux
 	@hack/install host qemu
 
-generate: ## Write the CRDs and the generated code
+generate: bash ## Write the CRDs and the generated code
 	@hack/generate
 
-lint: ## Check Go (for Linux and FreeBSD), shell and TypeScript
+lint: bash ## Check Go (for Linux and FreeBSD), shell, TypeScript and workflows
 	@hack/lint
 
 test: test-deps ## Run the tests, all but the slow suites
@@ -30,8 +33,11 @@ test-full: test ## Also test on Debian 12's kernel, with cgroup v2 and systemd, 
 test-deps: build ## Fetch the tools, SDKs and templates that the tests use
 	@hack/test-deps
 
-bench: test-deps ## Measure Coppice beside runc and runsc
+bench: test-deps ## Measure Coppice beside runc and runsc, or jail(8) on FreeBSD
 	@hack/bench
 
 clean: ## Remove what was built in this checkout
 	rm -rf bin test/node_modules
+
+bash:
+	@hack/install-bash

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# Sourced by hack/install on FreeBSD, to replace the steps that use Debian's or conda-forge's packages.
+
+freebsd_packages() {
+	local package missing=()
+	for package in "$@"; do
+		# On a fresh host, pkg would ask whether to fetch itself.
+		{ pkg -N && pkg info --exists "$package"; } >/dev/null 2>&1 || missing+=("$package")
+	done
+	((${#missing[@]} > 0)) || return 0
+	say "installing FreeBSD's ${missing[*]}"
+	as_root env ASSUME_ALWAYS_YES=yes pkg install --quiet "${missing[@]}" </dev/null
+	hash -r
+}
+
+package_go() { freebsd_packages go; }
+package_shellcheck() { freebsd_packages hs-ShellCheck; }
+package_kubectl() { freebsd_packages kubectl; }
+package_node() { freebsd_packages npm; }
+
+install_test_programs() {
+	has curl || freebsd_packages curl
+	has git || freebsd_packages git
+}
+
+# The driver, hack/isolate and the benchmarks' peer use only the base system.
+install_host() { :; }
+install_isolate() { :; }
+install_peers() { :; }
+install_qemu() { say "QEMU is for Linux hosts, so it is left out"; }
