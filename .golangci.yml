@@ -53,12 +53,28 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: &ours-and-kubernetes
             - *ours-entry
             - {pkg: k8s.io, desc: this room knows nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: this room knows nothing of Kubernetes}
+        # What drivers share depends on no driver, and neither driver on the other.
+        driver-parts:
+          list-mode: lax
+          files: ["${config-path}/hostdriver/console/**", "${config-path}/hostdriver/zfs/**", "${config-path}/hostdriver/lease/**", "${config-path}/hostdriver/resolver/**", "!$test"]
+          deny:
+            - &linux-driver {pkg: coppice.dev/coppice/hostdriver/linux, desc: only the wiring chooses a driver}
+            - &freebsd-driver {pkg: coppice.dev/coppice/hostdriver/freebsd, desc: only the wiring chooses a driver}
+        linux-driver:
+          list-mode: lax
+          files: ["${config-path}/hostdriver/linux/**", "!$test"]
+          deny: [*freebsd-driver]
+        freebsd-driver:
+          list-mode: lax
+          files: ["${config-path}/hostdriver/freebsd/**", "!$test"]
+          deny: [*linux-driver]
         reconcilers:
           list-mode: lax
           files: ["${config-path}/reconcilers/**", "!$test"]
@@ -71,6 +87,7 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny:
@@ -88,6 +105,7 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours
@@ -102,6 +120,7 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours
@@ -117,6 +136,7 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours
@@ -130,6 +150,7 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours
@@ -142,18 +163,20 @@ linters:
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours-and-kubernetes
         # Any room may import these, so they import no room.
         shared:
           list-mode: lax
-          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/container/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
+          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/container/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/jail/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
           allow:
             - coppice.dev/coppice/internal/agentapi
             - coppice.dev/coppice/internal/container
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
+            - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
           deny: *ours-and-kubernetes
