@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -14,7 +18,7 @@ import (
 
 // hostCommands are the commands that act on this machine.
 func hostCommands(dataDir *string) []*cobra.Command {
-	return []*cobra.Command{serveCommand(dataDir), prepareCommand(dataDir), doctorCommand(dataDir), purgeCommand(dataDir)}
+	return []*cobra.Command{serveCommand(dataDir), prepareCommand(dataDir), doctorCommand(dataDir), diagnoseCommand(dataDir), purgeCommand(dataDir)}
 }
 
 func serveCommand(dataDir *string) *cobra.Command {
@@ -71,11 +75,24 @@ func doctorCommand(dataDir *string) *cobra.Command {
 		Short: "Check that this host can run sandboxes, and name each fix",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return daemon.Doctor(cmd.Context(), *dataDir, selfTest, cmd.OutOrStdout())
+			ctx, stop := outlastTerminal(cmd.Context())
+			defer stop()
+			return daemon.Doctor(ctx, *dataDir, selfTest, cmd.OutOrStdout())
 		},
 	}
-	cmd.Flags().BoolVar(&selfTest, "self-test", false, "also run the driver's conformance suite in real sandboxes, and remove them")
+	cmd.Flags().BoolVar(&selfTest, "self-test", false, "also run the driver's conformance suite in real sandboxes, remove them, and write a report")
 	return cmd
+}
+
+// outlastTerminal gives a command the time to clean up. A hang-up ends its context, and
+// writing to a closed pipe, as when Ctrl-C has also ended a tee, no longer kills it.
+func outlastTerminal(parent context.Context) (context.Context, func()) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	// nohup means what it says.
+	if signal.Ignored(syscall.SIGHUP) {
+		return parent, func() {}
+	}
+	return signal.NotifyContext(parent, syscall.SIGHUP)
 }
 
 func purgeCommand(dataDir *string) *cobra.Command {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"coppice.dev/coppice/hostdriver"
@@ -19,76 +20,130 @@ import (
 // selfTestPrefix starts the folder of a self-test, which is an installation of its own.
 const selfTestPrefix = "self-test-"
 
-// Doctor checks the host's prerequisites and names each fix. With selfTest, it then runs the conformance suite.
+var errInterrupted = fmt.Errorf("the self-test was interrupted: %w", context.Canceled)
+
+// Doctor checks the host's prerequisites and names each fix. With selfTest, it then runs the conformance suite and writes a report.
 func Doctor(ctx context.Context, dataDir string, selfTest bool, out io.Writer) error {
 	dataDir, err := filepath.Abs(dataDir)
 	if err != nil {
 		return err
 	}
 	hostDir := (&datadir.Dir{Path: dataDir}).HostDir()
-	if selfTest {
-		if err := takeHost(); err != nil {
-			return err
-		}
+	r := &report{out: out, began: time.Now()}
+	if !selfTest {
+		return runChecks(hostDir, r)
 	}
+	if err := takeHost(); err != nil {
+		return err
+	}
+	if err = runChecks(hostDir, r); err == nil {
+		err = runSelfTest(ctx, hostDir, r)
+	}
+	return errors.Join(err, r.save(hostDir, err))
+}
+
+func runChecks(hostDir string, r *report) error {
 	failed := 0
 	for _, check := range checkHost(hostConfigIn(hostDir)) {
 		label := "FAIL"
 		switch {
 		case check.Problem == "":
-			_, _ = fmt.Fprintf(out, "ok    %s\n", check.Name)
+			r.add("ok", "%s", check.Name)
 			continue
 		case check.Advisory:
 			label = "warn"
 		default:
 			failed++
 		}
-		_, _ = fmt.Fprintf(out, "%s  %s: %s\n      fix: %s\n", label, check.Name, check.Problem, check.Fix)
+		r.add(label, "%s: %s\nfix: %s", check.Name, check.Problem, check.Fix)
 	}
 	if failed > 0 {
 		return fmt.Errorf("%d of the host's checks failed", failed)
 	}
-	if !selfTest {
-		return nil
-	}
-	return runSelfTest(ctx, hostDir, out)
+	return nil
 }
 
 // runSelfTest shares only images with the installation, so it is safe beside a running daemon.
-func runSelfTest(ctx context.Context, hostDir string, out io.Writer) (err error) {
+func runSelfTest(ctx context.Context, hostDir string, r *report) error {
+	if err := purgeSelfTests(ctx, hostDir); err != nil {
+		r.add("warn", "removing what an earlier self-test left: %v", err)
+	}
 	config := selfTestConfig(hostDir, hostdriver.NewID())
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, purgeSelfTest(context.WithoutCancel(ctx), config)) }()
-	driver, err := openDriver(config)
+	lock, err := lockSelfTest(config)
 	if err != nil {
 		return err
 	}
-	image, err := reconcilers.CurrentImage(ctx, driver.Images(), "base", out)
-	if err := errors.Join(err, driver.Close()); err != nil {
-		return err
-	}
+	defer func() { _ = lock.Close() }()
 
-	passed, failed := 0, 0
-	open := func() (hostdriver.Driver, error) { return openDriver(config) }
-	err = conformance.Run(ctx, open, image.Digest, func(result conformance.Result) {
-		if result.Err != nil {
-			failed++
-			_, _ = fmt.Fprintf(out, "FAIL  %s: %v\n", result.Name, result.Err)
-			return
-		}
-		passed++
-		_, _ = fmt.Fprintf(out, "ok    %s (%s)\n", result.Name, result.Took.Round(time.Millisecond))
-	})
-	if err != nil {
-		return err
+	if err = runCases(ctx, config, r); ctx.Err() != nil {
+		err = errInterrupted
 	}
-	if failed > 0 {
+	if purgeErr := purgeSelfTest(context.WithoutCancel(ctx), config); purgeErr != nil {
+		r.add("FAIL", "cleaning up: %v", purgeErr)
+		return errors.Join(err, errors.New("the self-test could not remove all that it made; the next one tries again"))
+	}
+	return err
+}
+
+func runCases(ctx context.Context, config hostdriver.Config, r *report) error {
+	caseBegan := time.Now()
+	look := func() { r.look(ctx, config, caseBegan) }
+	open := func() (hostdriver.Driver, error) {
+		driver, err := openDriver(config)
+		return watchedDriver{driver, look}, err
+	}
+	passed, failed := 0, 0
+	image, err := selfTestImage(ctx, config, r.out)
+	if err == nil {
+		err = conformance.Run(ctx, open, image.Digest, func(result conformance.Result) {
+			if r.addCase(result, ctx.Err() != nil); result.Err == nil {
+				passed++
+			} else {
+				failed++
+				// A case may also fail by what it leaves behind.
+				look()
+				r.blame(result.Name)
+			}
+			caseBegan = time.Now()
+		})
+	}
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		r.add("FAIL", "setting up: %v", err)
+		look()
+		r.blame("setting up")
+		return errors.New("the self-test could not start")
+	case failed > 0:
 		return fmt.Errorf("the self-test failed %d of its %d cases", failed, passed+failed)
 	}
-	_, err = fmt.Fprintf(out, "The self-test passed all %d cases.\n", passed)
-	return err
+	_, _ = fmt.Fprintf(r.out, "The self-test passed all %d cases.\n", passed)
+	return nil
+}
+
+func selfTestImage(ctx context.Context, config hostdriver.Config, progress io.Writer) (hostdriver.Image, error) {
+	driver, err := openDriver(config)
+	if err != nil {
+		return hostdriver.Image{}, err
+	}
+	image, err := reconcilers.CurrentImage(ctx, driver.Images(), "base", progress)
+	return image, errors.Join(err, driver.Close())
+}
+
+// lockSelfTest fails with EWOULDBLOCK while that self-test runs.
+func lockSelfTest(config hostdriver.Config) (*os.File, error) {
+	dir, err := os.Open(config.Dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("the self-test in %s still runs: %w", config.Dir, err), dir.Close())
+	}
+	return dir, nil
 }
 
 func selfTestConfig(hostDir string, id hostdriver.ID) hostdriver.Config {
@@ -108,16 +163,20 @@ func purgeSelfTest(ctx context.Context, config hostdriver.Config) error {
 	return os.RemoveAll(config.Dir)
 }
 
-// purgeSelfTests removes those that were killed before they could clean up.
+// purgeSelfTests removes those that were killed before they could clean up, and names those that still run.
 func purgeSelfTests(ctx context.Context, hostDir string) error {
 	// A missing folder holds none.
 	entries, _ := os.ReadDir(hostDir)
 	var problems []error
 	for _, entry := range entries {
-		if text, found := strings.CutPrefix(entry.Name(), selfTestPrefix); found {
-			if id, ok := hostdriver.ParseID(text); ok {
-				problems = append(problems, purgeSelfTest(ctx, selfTestConfig(hostDir, id)))
+		text, found := strings.CutPrefix(entry.Name(), selfTestPrefix)
+		if id, ok := hostdriver.ParseID(text); found && ok {
+			config := selfTestConfig(hostDir, id)
+			lock, err := lockSelfTest(config)
+			if err == nil {
+				err = errors.Join(purgeSelfTest(ctx, config), lock.Close())
 			}
+			problems = append(problems, err)
 		}
 	}
 	return errors.Join(problems...)

@@ -102,6 +102,7 @@ func redirect(port uint16) []expr.Any {
 	}
 }
 
+func count() []expr.Any      { return []expr.Any{&expr.Counter{}} }
 func masquerade() []expr.Any { return []expr.Any{&expr.Masq{}} }
 func accept() []expr.Any     { return []expr.Any{&expr.Verdict{Kind: expr.VerdictAccept}} }
 func drop() []expr.Any       { return []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}} }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
@@ -18,6 +19,9 @@ const (
 	dnsPort                = 53
 	neighbourSolicitation  = 135
 	neighbourAdvertisement = 136
+
+	// closedRulePrefix and a subnet name a rule that closes it.
+	closedRulePrefix = "refuse to "
 )
 
 // ruleset is an installation's nftables table.
@@ -31,61 +35,76 @@ type ruleset struct {
 
 type chain struct {
 	nftables.Chain
-	rules [][]expr.Any
+	rules []namedRule
 }
 
-func rule(parts ...[]expr.Any) []expr.Any {
-	return slices.Concat(parts...)
+// namedRule carries its name as a comment, which `coppice diagnose` and nft show.
+type namedRule struct {
+	name        string
+	expressions []expr.Any
+}
+
+// rule counts the packets that reach its last phrase, which acts on them.
+func rule(name string, phrases ...[]expr.Any) namedRule {
+	return namedRule{name, slices.Concat(slices.Insert(phrases, len(phrases)-1, count())...)}
 }
 
 func (r ruleset) chains() []chain {
 	fromSandbox := linkNamed(expr.MetaKeyIIFNAME, r.linkPrefix)
 	toSandbox := linkNamed(expr.MetaKeyOIFNAME, r.linkPrefix)
 	toGateway := destination(netip.PrefixFrom(r.gateway, r.gateway.BitLen()))
-	sealed := notInGroup(openGroup)
+	refuseSealed := rule("refuse a sandbox without internet access", notInGroup(openGroup), goTo(hostdriver.RefusedNoInternet))
 
-	input := [][]expr.Any{
-		rule(isReply(), accept()),
-		rule(icmp6Type(neighbourSolicitation), accept()),
-		rule(icmp6Type(neighbourAdvertisement), accept()),
-		rule(sealed, goTo("refuse")),
+	input := []namedRule{
+		rule("pass replies to the host", isReply(), accept()),
+		rule("pass neighbour solicitations", icmp6Type(neighbourSolicitation), accept()),
+		rule("pass neighbour advertisements", icmp6Type(neighbourAdvertisement), accept()),
+		refuseSealed,
 	}
-	var redirects [][]expr.Any
+	var redirects, strangers []namedRule
 	for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
-		port := r.resolverPorts[protocol]
-		redirects = append(redirects, rule(fromSandbox, toGateway, destinationPort(protocol, dnsPort), redirect(port)))
-		input = append(input, rule(toGateway, destinationPort(protocol, port), accept()))
+		port, dns := r.resolverPorts[protocol], "DNS over "+protocolName(protocol)
+		redirects = append(redirects, rule("redirect "+dns, fromSandbox, toGateway, destinationPort(protocol, dnsPort), redirect(port)))
+		input = append(input, rule("pass "+dns, toGateway, destinationPort(protocol, port), accept()))
+		// A neighbour on the host's network must not use the resolver.
+		strangers = append(strangers, rule("drop other machines' "+dns, toGateway, destinationPort(protocol, port), isOriginal(), drop()))
 	}
-	input = append(input, goTo("refuse"))
+	input = append(input, rule("refuse all else to the host", goTo(hostdriver.RefusedHost)))
 
-	egress := [][]expr.Any{rule(sealed, goTo("refuse"))}
+	egress := []namedRule{refuseSealed}
 	for _, closed := range slices.Concat(hostdriver.PrivateRanges, r.subnets) {
-		egress = append(egress, rule(destination(closed), goTo("refuse")))
+		egress = append(egress, rule(closedRulePrefix+closed.String(), destination(closed), goTo(hostdriver.RefusedPrivate)))
 	}
+	egress = append(egress, rule("pass all else", accept()))
 
-	hooked := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rules ...[]expr.Any) chain {
+	hooked := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rules ...namedRule) chain {
 		return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: priority}, rules}
 	}
 	return []chain{
 		// Refusing, not dropping, makes a blocked connection fail at once.
-		{nftables.Chain{Name: "refuse"}, [][]expr.Any{rule(protocolIs(unix.IPPROTO_TCP), resetTCP()), unreachable()}},
+		{nftables.Chain{Name: "refuse"}, []namedRule{
+			rule("answer TCP with a reset", protocolIs(unix.IPPROTO_TCP), resetTCP()),
+			rule("answer all else as unreachable", unreachable()),
+		}},
+		recording(hostdriver.RefusedNoInternet, expr.MetaKeyIIFNAME, goTo("refuse")),
+		recording(hostdriver.RefusedHost, expr.MetaKeyIIFNAME, goTo("refuse")),
+		recording(hostdriver.RefusedPrivate, expr.MetaKeyIIFNAME, goTo("refuse")),
+		recording(hostdriver.RefusedForged, expr.MetaKeyIIFNAME, drop()),
+		recording(hostdriver.RefusedInbound, expr.MetaKeyOIFNAME, drop()),
 		{nftables.Chain{Name: "to-host"}, input},
 		{nftables.Chain{Name: "to-outside"}, egress},
 		hooked("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw,
-			rule(fromSandbox, sourceIsForged(), drop()),
-			rule(fromSandbox, addMark(filteredMark))),
+			rule("drop forged sources", fromSandbox, sourceIsForged(), goTo(hostdriver.RefusedForged)),
+			rule("mark sandboxes' packets as filtered", fromSandbox, addMark(filteredMark))),
 		hooked("dns", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, redirects...),
 		hooked("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter,
-			rule(fromSandbox, goTo("to-host")),
-			// A neighbour on the host's network must not use the resolver.
-			rule(toGateway, destinationPort(unix.IPPROTO_UDP, r.resolverPorts[unix.IPPROTO_UDP]), isOriginal(), drop()),
-			rule(toGateway, destinationPort(unix.IPPROTO_TCP, r.resolverPorts[unix.IPPROTO_TCP]), isOriginal(), drop())),
+			slices.Insert(strangers, 0, rule("send sandboxes' packets to to-host", fromSandbox, goTo("to-host")))...),
 		hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter,
-			rule(fromSandbox, goTo("to-outside")),
-			rule(toSandbox, isReply(), accept()),
-			rule(toSandbox, drop())),
+			rule("send sandboxes' packets to to-outside", fromSandbox, goTo("to-outside")),
+			rule("pass replies to sandboxes", toSandbox, isReply(), accept()),
+			rule("drop all else to sandboxes", toSandbox, goTo(hostdriver.RefusedInbound))),
 		hooked("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
-			rule(fromSandbox, masquerade())),
+			rule("translate sandboxes' addresses", fromSandbox, masquerade())),
 	}
 }
 
@@ -108,11 +127,20 @@ func (r ruleset) ensure(force bool) (changed bool, err error) {
 	// Adding first makes the deletion succeed whether or not the table exists.
 	conn.DelTable(conn.AddTable(table))
 	conn.AddTable(table)
+	for _, set := range recordSets(table) {
+		if err := conn.AddSet(set, nil); err != nil {
+			return false, err
+		}
+	}
 	for _, c := range chains {
 		c.Table = table
 		added := conn.AddChain(&c.Chain)
-		for _, expressions := range c.rules {
-			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: expressions})
+		for _, rule := range c.rules {
+			stored := &nftables.Rule{Table: table, Chain: added, Exprs: rule.expressions}
+			if rule.name != "" {
+				stored.UserData = userdata.AppendString(nil, userdata.TypeComment, rule.name)
+			}
+			conn.AddRule(stored)
 		}
 	}
 	return true, conn.Flush()

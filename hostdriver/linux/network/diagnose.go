@@ -1,0 +1,217 @@
+//go:build linux
+
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/google/nftables/userdata"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+const daemonRestores = "a running daemon restores this within seconds"
+
+// tcpStates are the kernel's enum tcp_conntrack.
+var tcpStates = []string{"NONE", "SYN_SENT", "SYN_RECV", "ESTABLISHED", "FIN_WAIT", "CLOSE_WAIT", "LAST_ACK", "TIME_WAIT", "CLOSE", "SYN_SENT2"}
+
+// Diagnose adds the links, rules, connections and refused packets.
+func (n *Network) Diagnose(d *hostdriver.Diagnosis, q hostdriver.Question) {
+	d.Note("reading the links", n.diagnoseLinks(d), "")
+	d.Note("reading the firewall", n.diagnoseFirewall(d, q), "")
+	d.Note("reading the connections", n.diagnoseConnections(d), "")
+	if setting(forwarding4) != "1" {
+		d.Note("forwarding", errors.New("it is off, so no sandbox reaches another machine"), daemonRestores)
+	}
+	used, usedErr := strconv.ParseInt(setting("/proc/sys/net/netfilter/nf_conntrack_count"), 10, 64)
+	limit, limitErr := strconv.ParseInt(setting("/proc/sys/net/netfilter/nf_conntrack_max"), 10, 64)
+	if usedErr == nil && limitErr == nil {
+		states := hostdriver.Gauge{Resource: hostdriver.ResourceStates, Used: used, Limit: limit}
+		if d.Gauges = append(d.Gauges, states); states.Fullness() > 0.9 {
+			d.Note("connection tracking", errors.New("its table is nearly full, and then new connections are dropped"),
+				fmt.Sprintf("sysctl -w net.netfilter.nf_conntrack_max=%d", 2*limit))
+		}
+	}
+}
+
+func (n *Network) diagnoseLinks(d *hostdriver.Diagnosis) error {
+	links, linksErr := retryDump(n.host.LinkList)
+	routes, routesErr := retryDump(func() ([]netlink.Route, error) { return n.host.RouteList(nil, netlink.FAMILY_ALL) })
+	// The routes give the addresses whatever subnet the daemon was told to use.
+	routed, hasUplink := map[int][]netip.Addr{}, false
+	for _, route := range routes {
+		to, err := netip.ParsePrefix(route.Dst.String())
+		if err == nil && to.IsSingleIP() {
+			routed[route.LinkIndex] = append(routed[route.LinkIndex], to.Addr())
+		}
+		hasUplink = hasUplink || route.Family == netlink.FAMILY_V4 && route.Type == unix.RTN_UNICAST && (route.Dst == nil || to.Bits() == 0)
+	}
+	if !hasUplink && routesErr == nil {
+		d.Note("uplink", errors.New("the host has no IPv4 default route, so sandboxes do not reach the internet"), "ip route add default via ADDRESS")
+	}
+	byName := map[string]*netlink.LinkAttrs{}
+	for _, link := range links {
+		byName[link.Attrs().Name] = link.Attrs()
+	}
+	for i := range d.Instances {
+		instance := &d.Instances[i]
+		link := byName[n.linkName(instance.ID)]
+		if link == nil {
+			continue
+		}
+		instance.Addresses, instance.Sealed = routed[link.Index], link.Group != openGroup
+		instance.Link = &hostdriver.LinkState{Name: link.Name, Up: link.Flags&net.FlagUp != 0}
+		if counted, state := link.Statistics, instance.Link; counted != nil {
+			state.ReceivedPackets, state.ReceivedBytes, state.SentPackets, state.SentBytes = counted.RxPackets, counted.RxBytes, counted.TxPackets, counted.TxBytes
+			state.Errors, state.Drops = counted.RxErrors+counted.TxErrors, counted.RxDropped+counted.TxDropped
+		}
+	}
+	return errors.Join(linksErr, routesErr)
+}
+
+func (n *Network) diagnoseFirewall(d *hostdriver.Diagnosis, q hostdriver.Question) error {
+	conn, err := nftables.New()
+	if err != nil {
+		return err
+	}
+	table, err := conn.ListTableOfFamily(n.rules.table, nftables.TableFamilyINet)
+	if errors.Is(err, unix.ENOENT) {
+		d.Note("firewall", fmt.Errorf("the table inet %s is missing, so no sandbox has traffic", n.rules.table), daemonRestores)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var damaged []string
+	for _, c := range slices.Backward(n.rules.chains()) {
+		rules, err := conn.GetRules(table, &c.Chain)
+		if err != nil || len(rules) != len(c.rules) {
+			damaged = append(damaged, c.Name)
+		}
+		for _, rule := range rules {
+			addRule(d, c.Name, rule)
+		}
+	}
+	if len(damaged) > 0 {
+		d.Note("firewall", fmt.Errorf("these chains are not as this version loads them: %s", strings.Join(damaged, ", ")), daemonRestores)
+		return nil
+	}
+	return n.readRecord(conn, table, d, q)
+}
+
+// addRule passes over the rules without a name, which only keep the record.
+func addRule(d *hostdriver.Diagnosis, chain string, rule *nftables.Rule) {
+	name, named := userdata.GetString(rule.UserData, userdata.TypeComment)
+	if !named {
+		return
+	}
+	found := hostdriver.Rule{Place: chain, Text: name}
+	for _, expression := range rule.Exprs {
+		if counter, ok := expression.(*expr.Counter); ok {
+			found.Packets, found.Bytes = counter.Packets, counter.Bytes
+		}
+	}
+	d.Rules = append(d.Rules, found)
+	if closed, err := netip.ParsePrefix(strings.TrimPrefix(name, closedRulePrefix)); err == nil {
+		d.Closed = append(d.Closed, closed)
+	}
+}
+
+func (n *Network) readRecord(conn *nftables.Conn, table *nftables.Table, d *hostdriver.Diagnosis, q hostdriver.Question) error {
+	if time.Since(q.Since) > recordLife+time.Minute {
+		d.Note("--since", fmt.Errorf("refused packets are kept for only %g minutes", recordLife.Minutes()), "")
+	}
+	for _, reason := range refusalReasons {
+		for _, family := range recordFamilies {
+			entries, err := conn.GetSetElements(&nftables.Set{Table: table, Name: family.set(reason)})
+			if err != nil {
+				return err
+			}
+			now, set := time.Now(), hostdriver.Table{Name: family.set(reason), Entries: len(entries)}
+			for _, entry := range entries {
+				link, refusal, ok := family.decode(entry, now)
+				set.HasAddress = set.HasAddress || ok && (refusal.From.Addr() == q.Address || refusal.To.Addr() == q.Address)
+				if id, ours := hostdriver.ParseID(strings.TrimPrefix(link, n.rules.linkPrefix)); ok && ours && !refusal.Last.Before(q.Since) {
+					refusal.Instance, refusal.Reason = id, reason
+					d.Refusals = append(d.Refusals, refusal)
+				}
+			}
+			if d.Tables = append(d.Tables, set); set.Entries >= recordSize {
+				d.Note(set.Name, errors.New("this record of refused packets is full, and misses new ones until its entries expire"), "")
+			}
+		}
+	}
+	return nil
+}
+
+func (n *Network) diagnoseConnections(d *hostdriver.Diagnosis) (err error) {
+	holders := map[netip.Addr]hostdriver.ID{}
+	for _, instance := range d.Instances {
+		for _, address := range instance.Addresses {
+			holders[address] = instance.ID
+		}
+	}
+	for _, family := range []netlink.InetFamily{unix.AF_INET, unix.AF_INET6} {
+		flows, problem := retryDump(func() ([]*netlink.ConntrackFlow, error) {
+			return n.host.ConntrackTableList(netlink.ConntrackTable, family)
+		})
+		err = errors.Join(err, problem)
+		for _, flow := range flows {
+			c := connectionOf(flow)
+			if c.Instance = holders[c.From.Addr()]; c.Instance == "" {
+				c.Instance = holders[c.To.Addr()]
+			}
+			if c.Instance != "" {
+				d.Connections = append(d.Connections, c)
+			}
+		}
+	}
+	return err
+}
+
+func connectionOf(flow *netlink.ConntrackFlow) hostdriver.Connection {
+	protocol := flow.Forward.Protocol
+	at := func(ip net.IP, port uint16) netip.AddrPort {
+		address, _ := netip.AddrFromSlice(ip)
+		return endpoint(address.Unmap(), protocol, port)
+	}
+	var c hostdriver.Connection
+	c.Protocol, c.From, c.To = protocolName(protocol), at(flow.Forward.SrcIP, flow.Forward.SrcPort), at(flow.Forward.DstIP, flow.Forward.DstPort)
+	if answered := at(flow.Reverse.DstIP, flow.Reverse.DstPort); answered != c.From {
+		c.Translated = answered
+	}
+	if tcp, ok := flow.ProtoInfo.(*netlink.ProtoInfoTCP); ok && int(tcp.State) < len(tcpStates) {
+		c.State = tcpStates[tcp.State]
+	}
+	return c
+}
+
+// endpoint leaves out what other protocols have in the place of a port.
+func endpoint(address netip.Addr, protocol byte, port uint16) netip.AddrPort {
+	if protocol != unix.IPPROTO_TCP && protocol != unix.IPPROTO_UDP {
+		port = 0
+	}
+	return netip.AddrPortFrom(address, port)
+}
+
+func protocolName(protocol byte) string {
+	switch protocol {
+	case unix.IPPROTO_TCP:
+		return "tcp"
+	case unix.IPPROTO_UDP:
+		return "udp"
+	case unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6:
+		return "icmp"
+	}
+	return strconv.Itoa(int(protocol))
+}

@@ -1,0 +1,5 @@
+package daemon
+
+import "coppice.dev/coppice/hostdriver/linux"
+
+var diagnoseHost = linux.Diagnose
