@@ -1,0 +1,148 @@
+//go:build linux
+
+// Package model is a strict stand-in for FreeBSD 15, for tests under hack/isolate. It takes
+// FreeBSD's calls, refuses what FreeBSD refuses, and has Linux carry out the rest. Comments
+// cite paths in freebsd-src. What FreeBSD would take and the model cannot is ErrNotModelled.
+//
+// It knowingly departs from FreeBSD in these:
+//   - The guest and the userland are Linux's, and a jail's processes end with its guest.
+//     Linux's confinement stands in for securelevel and allow.*.
+//   - Memory is limited at once and Linux picks the victim, which is never the agent. FreeBSD
+//     looks once a second, and kills each process that has grown while the limit is passed.
+//   - A login class's maxproc and nthr are not read: the Linux guest caps each command by itself.
+//   - pf has no optimizer, log, timeouts or sequence checks, drops where it would answer
+//     an outbound packet, and counts as evaluations only those that a rule wins.
+//   - No rc script or devd reacts to a new interface.
+package model
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/hostdriver/linux/cgroup"
+	"coppice.dev/coppice/test/harness"
+)
+
+// ErrNotModelled is input that FreeBSD may accept. Close reports each again, in case its caller dropped it.
+var ErrNotModelled = errors.New("not modelled")
+
+func notModelled(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrNotModelled, fmt.Sprintf(format, args...))
+}
+
+// Options describes a host.
+type Options struct {
+	// Usr is a Linux /usr, which each guest sees at its own.
+	Usr string
+}
+
+// Host is a FreeBSD machine whose network stack is this process's. There can be one at a time.
+type Host struct {
+	options Options
+	// own is this process's cgroup, and cgroups holds one for each jail.
+	own, cgroups cgroup.Group
+	memory       int64
+	dying        sync.WaitGroup
+
+	// mu is held throughout each call.
+	mu         sync.Mutex
+	unmodelled []error
+	sysctls    map[string][]byte
+	prisons    []*prison
+	lastJID    int
+	mounts     []kernel.Mount
+	devfsRules map[int][]devfsRule
+	limits     []limit
+	stack      *stack
+	epairs     map[int][2]*nic
+	pf         *firewall
+}
+
+var _ kernel.Kernel = (*Host)(nil)
+
+// New returns a host as it is after booting with accounting on, and with pf loaded but off.
+func New(options Options) (*Host, error) {
+	if err := harness.Isolated(); err != nil {
+		return nil, err
+	}
+	own, err := cgroup.Own()
+	if err != nil {
+		return nil, err
+	}
+	id := hostdriver.NewID()
+	h := &Host{options: options, own: own, cgroups: own.Installation(id), devfsRules: map[int][]devfsRule{}, epairs: map[int][2]*nic{}}
+	if h.memory, err = own.CreateInstallation(id); err != nil {
+		return nil, err
+	}
+	if h.stack, err = hostStack(); err != nil {
+		return nil, err
+	}
+	h.pf = newFirewall(h.stack)
+	return h, errors.Join(h.resetSysctls(), h.pf.install())
+}
+
+// leave ends a call. It is deferred once mu is held.
+func (h *Host) leave(err *error) {
+	if errors.Is(*err, ErrNotModelled) {
+		fmt.Fprintln(os.Stderr, "FreeBSD model:", *err)
+		h.unmodelled = append(h.unmodelled, *err)
+	}
+	h.mu.Unlock()
+}
+
+// Inventory has a sorted line for each living jail, mount, end of an epair, anchor with rules or tables, and rctl rule.
+func (h *Host) Inventory() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var lines []string
+	for _, p := range h.prisons {
+		if !p.dying {
+			lines = append(lines, "jail "+p.name())
+		}
+	}
+	for _, m := range h.mounts {
+		lines = append(lines, "mount "+m.Type+" "+m.On)
+	}
+	for _, ends := range h.epairs {
+		lines = append(lines, "epair "+ends[0].name, "epair "+ends[1].name)
+	}
+	for path := range h.pf.rulesets {
+		if path != mainRuleset {
+			lines = append(lines, "anchor "+path)
+		}
+	}
+	for _, l := range h.limits {
+		lines = append(lines, "rctl "+l.String())
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+// Close removes all that the host holds.
+func (h *Host) Close() error {
+	h.mu.Lock()
+	for _, p := range h.prisons {
+		h.remove(p)
+	}
+	h.mu.Unlock()
+	h.dying.Wait()
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	problems := h.unmodelled
+	for _, m := range slices.Backward(h.mounts) {
+		problems = append(problems, detach(m))
+	}
+	for _, ends := range h.epairs {
+		problems = append(problems, h.destroyEpair(ends[0]))
+	}
+	h.mounts, h.unmodelled = nil, nil
+	problems = append(problems, h.pf.uninstall(), h.cgroups.Remove())
+	h.stack.close()
+	return errors.Join(problems...)
+}

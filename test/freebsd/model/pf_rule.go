@@ -1,0 +1,137 @@
+//go:build linux
+
+package model
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// services are the ports whose names pfctl would find in /etc/services. The model knows only these.
+var services = map[int]string{22: "ssh", 53: "domain", 80: "http", 443: "https"}
+
+// address is one of a prefix, an interface in brackets and a table. With none it is any.
+type address struct {
+	not            bool
+	prefix         netip.Prefix
+	dynamic, table string
+}
+
+func (a address) family() string {
+	switch {
+	case !a.prefix.IsValid():
+		return ""
+	case a.prefix.Addr().Is4():
+		return "inet"
+	}
+	return "inet6"
+}
+
+// String is print_addr in sbin/pfctl/pf_print_state.c.
+func (a address) String() string {
+	word := "any"
+	switch {
+	case a.dynamic != "":
+		word = "(" + a.dynamic + ")"
+	case a.table != "":
+		word = "<" + a.table + ">"
+	case a.prefix.IsSingleIP():
+		word = a.prefix.Addr().String()
+	case a.prefix.Bits() > 0:
+		word = a.prefix.String()
+	}
+	if a.not {
+		return "! " + word
+	}
+	return word
+}
+
+// endpoint has port 0 for any.
+type endpoint struct {
+	address
+	port int
+}
+
+func (e endpoint) String() string {
+	switch name, named := services[e.port]; {
+	case named:
+		return e.address.String() + " port = " + name
+	case e.port != 0:
+		return e.address.String() + " port = " + strconv.Itoa(e.port)
+	}
+	return e.address.String()
+}
+
+// The kinds of rule, each of which is a list of its own in a ruleset.
+const scrubKind, natKind, rdrKind, filterKind = "scrub", "nat", "rdr", "filter"
+
+// rule is one rule as the kernel holds it, with lists expanded.
+type rule struct {
+	// id is unique among all that a host has loaded.
+	id int
+	// action is as pfctl prints it, such as "block return", "no nat" or "rdr-anchor".
+	kind, action string
+	// call is the anchor that it evaluates.
+	call string
+
+	direction     string
+	log, quick    bool
+	on            string
+	notOn         bool
+	family, proto string
+	from, to      endpoint
+	icmpType      string
+	tagged        string
+	notTagged     bool
+
+	// synOnly is flags S/SA.
+	synOnly, stateful, ifBound bool
+	maxStates                  int
+	labels                     []string
+	tag                        string
+	target                     endpoint
+}
+
+// String is print_rule in sbin/pfctl/pfctl_parser.c.
+func (r *rule) String() string {
+	words := []string{r.action}
+	add := func(wanted bool, more ...string) {
+		if wanted {
+			words = append(words, more...)
+		}
+	}
+	add(r.call != "", `"`+r.call+`"`)
+	add(r.direction != "", r.direction)
+	add(r.log, "log")
+	add(r.quick, "quick")
+	add(r.on != "", "on")
+	add(r.notOn, "!")
+	add(r.on != "", r.on)
+	add(r.family != "", r.family)
+	add(r.proto != "", "proto", r.proto)
+	all := r.from.String() == "any" && r.to.String() == "any"
+	add(all, "all")
+	add(!all, "from", r.from.String(), "to", r.to.String())
+	add(r.synOnly, "flags S/SA")
+	add(!r.synOnly && r.stateful && (r.proto == "" || r.proto == "tcp"), "flags any")
+	add(r.icmpType != "" && r.family == "inet", "icmp-type", r.icmpType)
+	add(r.icmpType != "" && r.family == "inet6", "icmp6-type", r.icmpType)
+	add(r.action == "pass" && !r.stateful, "no state")
+	add(r.stateful, "keep state")
+	add(r.maxStates > 0 && r.ifBound, fmt.Sprintf("(max %d, if-bound)", r.maxStates))
+	add(r.maxStates > 0 && !r.ifBound, fmt.Sprintf("(max %d)", r.maxStates))
+	add(r.maxStates == 0 && r.ifBound, "(if-bound)")
+	add(r.kind == scrubKind, "fragment reassemble")
+	for _, label := range r.labels {
+		add(true, "label", `"`+label+`"`)
+	}
+	add(r.tag != "", "tag", r.tag)
+	add(r.notTagged, "!")
+	add(r.tagged != "", "tagged", r.tagged)
+	add(r.target != endpoint{}, "->", r.target.address.String())
+	add(r.target.port != 0, "port", strconv.Itoa(r.target.port))
+	add(r.target.dynamic != "" && !strings.HasSuffix(r.target.dynamic, ":0"), "round-robin")
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,132 @@
+//go:build linux
+
+package model
+
+import (
+	"errors"
+	"net/netip"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// route is route(8), with the messages of sbin/route/route_netlink.c. Without -inet6 an address is read as IPv4.
+func (h *Host) route(c *call, args []string) error {
+	given, args, err := c.getopt(args, "46j:nqdtv", "jn")
+	if err != nil {
+		return err
+	}
+	s, err := h.stackFor(c, given)
+	if err != nil {
+		return err
+	}
+	if len(args) == 0 {
+		return c.notModelled()
+	}
+	everywhere, direct := netip.PrefixFrom(netip.IPv4Unspecified(), 0), false
+	var operands []string
+	for _, word := range args[1:] {
+		switch {
+		case word == "-inet6" && len(operands) == 0:
+			everywhere = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
+		case word == "-iface" || word == "-interface":
+			direct = true
+		case word == "-inet" || word == "-host":
+		case strings.HasPrefix(word, "-"):
+			return c.notModelled()
+		default:
+			operands = append(operands, word)
+		}
+	}
+	switch {
+	case args[0] == "get" && len(operands) == 1 && operands[0] == "default" && given.has('n'):
+		return s.showDefaultRoute(c, everywhere)
+	case args[0] == "add" && len(operands) == 2:
+		return s.addRoute(c, everywhere, operands[0], operands[1], direct)
+	}
+	return c.notModelled()
+}
+
+func (s *stack) addRoute(c *call, everywhere netip.Prefix, to, through string, direct bool) error {
+	read := func(word string) (netip.Addr, error) {
+		address, err := netip.ParseAddr(word)
+		if err != nil {
+			return address, c.notModelled()
+		}
+		if address.Is4() != everywhere.Addr().Is4() {
+			return address, c.fail("bad address: %s", word)
+		}
+		return address, nil
+	}
+	kind, route := "net", &netlink.Route{Dst: ipNet(everywhere)}
+	if to != "default" {
+		address, err := read(to)
+		if err != nil {
+			return err
+		}
+		kind, route.Dst = "host", ipNet(netip.PrefixFrom(address, address.BitLen()))
+	}
+	name := through
+	if direct {
+		route.Scope = netlink.SCOPE_LINK
+	} else {
+		gateway, err := read(through)
+		if err != nil {
+			return err
+		}
+		route.Gw, name = gateway.AsSlice(), gateway.Zone()
+	}
+	if name != "" {
+		_, link, err := s.find(name)
+		if err != nil {
+			return c.fail("interface '%s' does not exist", name)
+		}
+		route.LinkIndex = link.Attrs().Index
+	}
+	var reason string
+	switch err := s.RouteAdd(route); {
+	case err == nil:
+		c.printf("add %s %s: gateway %s\n", kind, to, through)
+		return nil
+	case errors.Is(err, unix.EEXIST):
+		reason = "File exists"
+	case errors.Is(err, unix.ENETUNREACH) || errors.Is(err, unix.EHOSTUNREACH) || errors.Is(err, unix.EINVAL):
+		reason = "Invalid argument"
+	default:
+		return errors.Join(c.notModelled(), err)
+	}
+	return c.fail("message indicates error: %s", reason)
+}
+
+// showDefaultRoute is print_getmsg.
+func (s *stack) showDefaultRoute(c *call, everywhere netip.Prefix) error {
+	family := netlink.FAMILY_V6
+	if everywhere.Addr().Is4() {
+		family = netlink.FAMILY_V4
+	}
+	routes, err := redump(func() ([]netlink.Route, error) { return s.RouteList(nil, family) })
+	if err != nil {
+		return err
+	}
+	for _, route := range routes {
+		if route.Dst != nil && route.Dst.String() != everywhere.String() {
+			continue
+		}
+		link, err := s.LinkByIndex(route.LinkIndex)
+		if err != nil {
+			return err
+		}
+		flags := "UP,DONE,STATIC"
+		c.printf("   route to: %[1]s\ndestination: %[1]s\n       mask: %[1]s\n", everywhere.Addr())
+		if route.Gw != nil {
+			flags = "UP,GATEWAY,DONE,STATIC"
+			c.printf("    gateway: %s\n", route.Gw)
+		}
+		c.printf("        fib: 0\n  interface: %s\n      flags: <%s>\n", s.nicOf(link).name, flags)
+		c.printf("%9s %9s %9s %9s %9s %10s %9s\n", "recvpipe", "sendpipe", "ssthresh", "rtt,msec", "mtu   ", "weight", "expire")
+		c.printf("%8d  %8d  %8d  %8d  %8d  %8d  %8d \n", 0, 0, 0, 0, link.Attrs().MTU, 1, 0)
+		return nil
+	}
+	return c.fail("route has not been found")
+}
