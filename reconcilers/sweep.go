@@ -27,7 +27,11 @@ func (h *Host) sweep(ctx context.Context) error {
 	problems = append(problems, forEach(strays, func(id hostdriver.ID) error {
 		return destroyInstance(ctx, h.driver, id, func(string) {})
 	}))
-	return errors.Join(append(problems, h.removeUnusedImages(ctx))...)
+	// A quarantined disk can pin an image for as long as its owner likes, so this is no reason to sweep again soon.
+	if err := h.removeUnusedImages(ctx); err != nil {
+		slog.Warn("an old image is left for the next sweep", "error", err)
+	}
+	return errors.Join(problems...)
 }
 
 // quarantineIfUnknown sets aside a disk whose object the store lacks. The

@@ -25,7 +25,8 @@ func Purge(ctx context.Context, dataDir string) error {
 		return err
 	}
 	return withDriver(dataDir, func(dir *datadir.Dir, driver hostdriver.Driver) error {
-		if err := errors.Join(reconcilers.Purge(ctx, driver), purgeSelfTests(ctx, dir.HostDir())); err != nil {
+		// A self-test's disks may pin an image of this installation.
+		if err := errors.Join(purgeSelfTests(ctx, dir.HostDir()), reconcilers.Purge(ctx, driver)); err != nil {
 			return err
 		}
 		return dir.Remove()

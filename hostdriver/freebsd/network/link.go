@@ -74,8 +74,9 @@ func (n *Network) Attach(ctx context.Context, link hostdriver.Link) ([]netip.Add
 	}
 	n.config.Reached("load anchor")
 	// One command, so that no crash of ours leaves an epair that says nothing of its owner.
+	// devd leaves alone an interface that is up, and would otherwise configure it from rc.conf.
 	mtu := strconv.Itoa(n.loaded.linkMTU())
-	created, err := n.host.Run(ctx, "", "ifconfig", "epair", "create", "description", n.anchor(link.ID), "group", Group, "group", n.group(), "mtu", mtu)
+	created, err := n.host.Run(ctx, "", "ifconfig", "epair", "create", "description", n.anchor(link.ID), "group", Group, "group", n.group(), "mtu", mtu, "up")
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +94,8 @@ func (n *Network) Attach(ctx context.Context, link hostdriver.Link) ([]netip.Add
 		if _, err := n.host.Run(ctx, "", command...); err != nil {
 			return nil, err
 		}
+		n.config.Reached("configure link")
 	}
-	n.config.Reached("configure link")
 	record, _ := json.Marshal(addresses)
 	if err := os.MkdirAll(n.dir, 0o700); err != nil {
 		return nil, err
