@@ -3,8 +3,10 @@ package store
 import (
 	"context"
 	"errors"
+	"expvar"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
+	"go.etcd.io/raft/v3"
 	"go.etcd.io/raft/v3/raftpb"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage"
@@ -30,7 +33,12 @@ type database struct {
 	compacted atomic.Int64
 }
 
+// opening lets one database start at a time, since etcd publishes the raft status of the last to start.
+var opening sync.Mutex
+
 func openDatabase(ctx context.Context, dir string) (*database, error) {
+	opening.Lock()
+	defer opening.Unlock()
 	// etcd itself would wait for ever on a database that is open elsewhere.
 	lock, err := fileutil.TryLockFile(dir+".lock", os.O_CREATE|os.O_WRONLY, 0o600)
 	if errors.Is(err, fileutil.ErrLocked) {
@@ -88,11 +96,18 @@ func (d *database) lead(ctx context.Context) error {
 			return false, errStopped
 		default:
 		}
-		if server.Lead() == self {
+		if server.Lead() == self || !hasReplayed() {
 			return false, nil
 		}
 		return false, server.Process(ctx, &raftpb.Message{Type: raftpb.MsgTimeoutNow.Enum(), From: &self, To: &self})
 	})
+}
+
+// hasReplayed reports whether raft knows its log to be applied. etcd trims that log
+// a moment before it tells raft so, and an election in between panics.
+func hasReplayed() bool {
+	status := expvar.Get("raft.status").(expvar.Func).Value().(raft.Status)
+	return status.Applied >= status.GetCommit()
 }
 
 // client returns a new client. Each resource needs its own: watches of one client
