@@ -30,6 +30,15 @@ func (h *history) restart(adopted bool) {
 	}
 }
 
+// restingDisk is the last figure for the disk, if the sandbox has not run since the figure stopped moving.
+func (h *history) restingDisk(cpu time.Duration) (bytes int64, known bool) {
+	if len(h.samples) < 2 || cpu != h.cpu {
+		return 0, false
+	}
+	before, last := h.samples[len(h.samples)-2], h.samples[len(h.samples)-1]
+	return last.DiskUsed, last.CPUPercent == 0 && last.DiskUsed == before.DiskUsed
+}
+
 func (h *history) addEntry(entry hostapi.LogEntry) {
 	h.entries = appendBounded(h.entries, entry, maxEntries)
 }
@@ -47,9 +56,13 @@ func (h *Host) sample(ctx context.Context, s *sandbox, running *instance, keep b
 	if err != nil {
 		return hostapi.Sample{}, err
 	}
-	disk, err := h.driver.Storage().Used(ctx, running.id)
-	if err != nil {
-		return hostapi.Sample{}, err
+	h.mu.Lock()
+	disk, known := s.history.restingDisk(usage.CPU)
+	h.mu.Unlock()
+	if !known || !keep {
+		if disk, err = h.driver.Storage().Used(ctx, running.id); err != nil {
+			return hostapi.Sample{}, err
+		}
 	}
 	sample := hostapi.Sample{Time: time.Now(), MemoryUsed: usage.Memory, MemoryCache: usage.Cache, DiskUsed: disk}
 

@@ -22,7 +22,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/opencontainers/cgroups"
 	v1 "github.com/opencontainers/cgroups/fs"
@@ -156,29 +155,6 @@ func (g Group) SetLimits(limits hostdriver.Limits) error {
 	}
 	work := filepath.Join(g.Dir("pids"), container.WorkCgroup)
 	return cgroups.WriteFile(work, "pids.max", strconv.FormatInt(limits.Processes, 10))
-}
-
-// Usage reads what the group uses now.
-func (g Group) Usage() (hostdriver.Usage, error) {
-	manager, err := g.manager()
-	if err != nil {
-		return hostdriver.Usage{}, err
-	}
-	stats, err := manager.Stats(&cgroups.StatsOptions{Controllers: cgroups.CPU | cgroups.Memory})
-	if err != nil {
-		return hostdriver.Usage{}, err
-	}
-	prefix := "total_"
-	if g.Unified() {
-		prefix = ""
-	}
-	memory := stats.MemoryStats
-	cache := int64(memory.Stats[prefix+"active_file"] + memory.Stats[prefix+"inactive_file"])
-	return hostdriver.Usage{
-		CPU:    time.Duration(stats.CpuStats.CpuUsage.TotalUsage),
-		Memory: max(int64(memory.Usage.Usage)-cache, 0),
-		Cache:  cache,
-	}, nil
 }
 
 // JoinThread moves the calling thread into a v1 group, so that what it forks starts there.

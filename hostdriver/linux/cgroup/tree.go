@@ -164,9 +164,9 @@ func (g Group) tightest(controller, file string, ceiling int64) int64 {
 }
 
 func readNumber(path string) (int64, error) {
-	text, err := os.ReadFile(path)
+	text, err := readSmall(path)
 	if err != nil {
 		return 0, err
 	}
-	return strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 }

@@ -153,7 +153,7 @@ func raise(handle *netlink.Handle, link netlink.Link, addresses []netip.Addr, ow
 
 // find returns the host's end, or ErrNotFound.
 func (n *Network) find(id hostdriver.ID) (netlink.Link, error) {
-	link, err := n.host.LinkByName(n.linkName(id))
+	link, err := n.lookups.LinkByName(n.linkName(id))
 	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 		return nil, fmt.Errorf("the link of %s: %w", id, hostdriver.ErrNotFound)
 	}
@@ -169,7 +169,7 @@ func (n *Network) Addresses(_ context.Context, link hostdriver.Link) ([]netip.Ad
 	var routed []netip.Addr
 	for _, address := range n.addresses(link.Slot, true) {
 		// A link that is down has no routes.
-		routes, err := n.host.RouteGet(address.AsSlice())
+		routes, err := n.lookups.RouteGet(address.AsSlice())
 		if err != nil || len(routes) == 0 || routes[0].LinkIndex != outside.Attrs().Index {
 			break
 		}

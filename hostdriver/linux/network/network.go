@@ -33,9 +33,11 @@ const (
 
 // Network is an installation's links and rules.
 type Network struct {
-	config  hostdriver.Config
-	leases  hostdriver.Leases
-	host    *netlink.Handle
+	config hostdriver.Config
+	leases hostdriver.Leases
+	host   *netlink.Handle
+	// lookups keeps one socket, as opening one costs more than a lookup does.
+	lookups *netlink.Handle
 	states  stateRemover
 	uplinks atomic.Pointer[uplinks]
 
@@ -62,7 +64,9 @@ func Open(config hostdriver.Config, leases hostdriver.Leases) (*Network, error) 
 		subnets:    []netip.Prefix{config.Subnet4, config.Subnet6},
 		gateway:    n.Nameserver(),
 	}
-	return n, nil
+	var err error
+	n.lookups, err = netlink.NewHandle(unix.NETLINK_ROUTE)
+	return n, err
 }
 
 // Nameserver is the gateway's address.
@@ -172,6 +176,7 @@ func (n *Network) Purge() error {
 func (n *Network) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	n.lookups.Close()
 	if n.resolver == nil {
 		return nil
 	}
