@@ -10,7 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"coppice.dev/coppice/hostdriver/console"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/internal/jail"
 	"coppice.dev/coppice/test/freebsd/model"
 	"coppice.dev/coppice/test/harness"
 )
@@ -124,6 +126,28 @@ func TestARemovedJailFreesItsNameAndReturnsItsInterfaces(t *testing.T) {
 	h.holds("epair epair0a", "epair epair0b")
 	h.run("", "ifconfig epair0b destroy")
 	h.holds()
+}
+
+func TestAGuestCannotAttachToAMissingJailOrWithAnOpenFolder(t *testing.T) {
+	h := newHost(t)
+	jid, err := h.jailSet(jailNamed("a"), kernel.JailCreate)
+	h.gives(err, nil)
+	folder, err := os.Open("/")
+	h.gives(err, nil)
+	defer func() { _ = folder.Close() }()
+	for errno, jid := range map[kernel.Errno]int{kernel.EINVAL: jid + 1, kernel.EPERM: jid} {
+		streams, fd, err := console.Pair()
+		h.gives(err, nil)
+		guestEnd := os.NewFile(uintptr(fd), "guest console")
+		reap, err := h.Spawn("/bin/true", nil, []*os.File{guestEnd, guestEnd, guestEnd, folder})
+		h.gives(errors.Join(err, guestEnd.Close()), nil)
+		err = console.Boot(t.Context(), streams, jail.Boot{JID: jid}, jail.Ready)
+		if err == nil || !strings.Contains(err.Error(), "jail_attach: "+errno.Error()) {
+			t.Errorf("attaching to jail %d gave %v, want %v", jid, err, errno)
+		}
+		reap()
+		h.gives(streams.Close(), nil)
+	}
 }
 
 func TestMountsFollowLinksAndAnUnknownRulesetHidesNothing(t *testing.T) {

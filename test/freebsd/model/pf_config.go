@@ -36,7 +36,7 @@ type parser struct {
 
 func parseConfig(source string) (parsed config, err error) {
 	p := &parser{
-		scanner:     scanner{tokens: lex(source, 1), macros: map[string]string{}},
+		scanner:     scanner{tokens: lex(source+"\n", 1), macros: map[string]string{}},
 		config:      config{ruleset: ruleset{tables: map[string][]netip.Prefix{}}, limits: map[string]int{}},
 		blockPolicy: "drop",
 	}

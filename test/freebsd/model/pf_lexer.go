@@ -65,7 +65,7 @@ func (s *scanner) giveUp(what string) {
 	panic(stopped{notModelled("%s, on line %d of a pf ruleset", what, s.line)})
 }
 
-// peek expands macros. At the end it returns the zero token: a last line without its newline is a syntax error.
+// peek expands macros. At the end it returns the zero token.
 func (s *scanner) peek() token {
 	if len(s.tokens) == 0 {
 		return token{}

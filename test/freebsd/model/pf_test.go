@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 	"coppice.dev/coppice/test/harness"
 )
 
@@ -46,6 +47,23 @@ func TestPfctlRefusesWhatItsGrammarRefuses(t *testing.T) {
 	h.run("", "pfctl -a a/1 -f -")
 	h.run("pass all\n", "pfctl -a a/2 -f -")
 	h.holds("anchor a/2")
+}
+
+func TestLoadsOfDifferentAnchorsSpoilEachOther(t *testing.T) {
+	h := newHost(t)
+	harness.Eventually(t, func() error {
+		failures := make(chan error)
+		for _, anchor := range []string{"a", "b"} {
+			go func() {
+				_, err := h.Run(t.Context(), "pass all", "pfctl", "-a", anchor, "-f", "-")
+				failures <- err
+			}()
+		}
+		if err := errors.Join(<-failures, <-failures); !kernel.Said(err, "DIOCADDRULE: Device busy") {
+			return fmt.Errorf("two loads at once gave %v", err)
+		}
+		return nil
+	})
 }
 
 func TestPfctlShowsRulesExpandedWithTheirDefaults(t *testing.T) {

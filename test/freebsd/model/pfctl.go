@@ -48,7 +48,7 @@ func (h *Host) pfctl(c *call, args []string) error {
 		return c.fail("anchor names beginning with '_' cannot be modified from the command line")
 	case given.has('a') && (strings.Contains(p.anchor, "*") || path.Clean("/"+p.anchor) != "/"+p.anchor):
 		return c.notModelled()
-	case given.has('n') && len(given) > 1 && (given.has('e') || given.has('d') || given.has('F') || given.has('s') || given.has('k')):
+	case given.has('n') && (given.has('e') || given.has('d') || given.has('F') || given.has('s') || given.has('k')):
 		return c.notModelled()
 	case given.has('v'):
 		// GENERIC lacks it.
@@ -137,6 +137,12 @@ func (p *pfctl) load(h *Host) error {
 			return p.fail("DIOCADDRULE: Device busy")
 		}
 	}
+	// The kernel takes a rule only once.
+	present := map[string]bool{}
+	parsed.rules = slices.DeleteFunc(parsed.rules, func(r *rule) (repeated bool) {
+		repeated, present[r.String()] = present[r.String()], true
+		return repeated
+	})
 	for _, r := range parsed.rules {
 		p.lastID++
 		r.id = p.lastID

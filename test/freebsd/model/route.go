@@ -11,7 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// route is route(8), with the messages of sbin/route/route_netlink.c. Without -inet6 an address is read as IPv4.
+// From sysexits(3). A failed get exits with its error number, which is ESRCH.
+const exitDataErr, exitNoHost, exitNoRoute = 65, 68, 3
+
+// route follows sbin/route/route.c and route_netlink.c. Without -inet6 an address is read as IPv4.
 func (h *Host) route(c *call, args []string) error {
 	given, args, err := c.getopt(args, "46j:nqdtv", "jn")
 	if err != nil {
@@ -51,11 +54,11 @@ func (h *Host) route(c *call, args []string) error {
 func (s *stack) addRoute(c *call, everywhere netip.Prefix, to, through string, direct bool) error {
 	read := func(word string) (netip.Addr, error) {
 		address, err := netip.ParseAddr(word)
-		if err != nil {
+		if err != nil || address.Is4() && everywhere.Addr().Is6() {
 			return address, c.notModelled()
 		}
 		if address.Is4() != everywhere.Addr().Is4() {
-			return address, c.fail("bad address: %s", word)
+			return address, c.exit(exitNoHost, "bad address: %s", word)
 		}
 		return address, nil
 	}
@@ -80,7 +83,7 @@ func (s *stack) addRoute(c *call, everywhere netip.Prefix, to, through string, d
 	if name != "" {
 		_, link, err := s.find(name)
 		if err != nil {
-			return c.fail("interface '%s' does not exist", name)
+			return c.exit(exitDataErr, "interface '%s' does not exist", name)
 		}
 		route.LinkIndex = link.Attrs().Index
 	}
@@ -128,5 +131,5 @@ func (s *stack) showDefaultRoute(c *call, everywhere netip.Prefix) error {
 		c.printf("%8d  %8d  %8d  %8d  %8d  %8d  %8d \n", 0, 0, 0, 0, link.Attrs().MTU, 1, 0)
 		return nil
 	}
-	return c.fail("route has not been found")
+	return c.exit(exitNoRoute, "route has not been found")
 }

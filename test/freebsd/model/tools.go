@@ -11,8 +11,12 @@ import (
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 )
 
-// errExit is a tool's exit with status 1.
-var errExit = errors.New("exit status 1")
+// exitStatus is a tool's failure.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprint("exit status ", int(e)) }
+
+const errExit exitStatus = 1
 
 // call is one run of a tool.
 type call struct {
@@ -29,9 +33,11 @@ func (c *call) note(format string, args ...any) { fmt.Fprintf(&c.stderr, format+
 
 func (c *call) warn(format string, args ...any) { c.note(c.program+": "+format, args...) }
 
-func (c *call) fail(format string, args ...any) error {
+func (c *call) fail(format string, args ...any) error { return c.exit(errExit, format, args...) }
+
+func (c *call) exit(status exitStatus, format string, args ...any) error {
 	c.warn(format, args...)
-	return errExit
+	return status
 }
 
 func (c *call) notModelled() error { return notModelled("`%s`", strings.Join(c.command, " ")) }
@@ -94,8 +100,8 @@ func (h *Host) Run(ctx context.Context, stdin string, command ...string) (out ke
 	}
 	err = tool(c, command[1:])
 	out = kernel.Output{Stdout: c.stdout.String(), Stderr: c.stderr.String()}
-	if errors.Is(err, errExit) {
-		err = &kernel.ExitError{Command: command, Status: 1, Stderr: out.Stderr}
+	if status, failed := errors.AsType[exitStatus](err); failed {
+		err = &kernel.ExitError{Command: command, Status: int(status), Stderr: out.Stderr}
 	}
 	// pf follows the interfaces' names and groups by itself (sys/netpfil/pf/pf_if.c).
 	if problem := h.pf.sync(); problem != nil {
