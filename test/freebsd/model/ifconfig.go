@@ -217,7 +217,7 @@ func (h *Host) lend(c *call, n *nic, jail string) error {
 	return n.move(p.stack)
 }
 
-// addAddress also raises the interface. Without alias, an IPv4 address takes the place of the first (ifconfig(8)).
+// addAddress also raises the interface. Without alias, an IPv4 address takes the place of the first (setifaddr).
 func (n *nic) addAddress(address netip.Prefix, alias bool) error {
 	_, link, err := n.stack.find(n.name)
 	if err == nil {

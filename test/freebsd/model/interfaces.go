@@ -154,7 +154,7 @@ func (h *Host) InterfaceFlags(name string) (flags uint16, err error) {
 	return flags, nil
 }
 
-// createEpair takes the lowest free unit, and returns the first end (epair(4)).
+// createEpair takes the lowest free unit, and returns the first end (epair_clone_create).
 func (h *Host) createEpair() (*nic, error) {
 	unit := 0
 	for h.epairs[unit][0] != nil {

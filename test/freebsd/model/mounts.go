@@ -122,11 +122,11 @@ func mountSynthetic(at string, flags uintptr, fill func() error) error {
 	return errors.Join(fill(), unix.Mount("", at, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY|flags, ""))
 }
 
-// mountNullfs is listed with its source as it was spelt, and leaves out the mounts beneath that.
+// mountNullfs prefers from to target. It is listed with its source as that was spelt, and leaves out the mounts beneath that.
 func (h *Host) mountNullfs(o options, at string, flags uintptr) (string, error) {
 	source, terminated := text(o.values["target"])
-	if !o.has("target") || o.has("from") {
-		return "", notModelled("nullfs with `from`, or without `target`")
+	if o.has("from") {
+		source, terminated = text(o.values["from"])
 	}
 	if !terminated {
 		return "", kernel.EINVAL

@@ -222,7 +222,7 @@ func (p *parser) filter(action string) {
 	if flags == "S/SA" && d.protos[0] != "" && !slices.Contains(d.protos, "tcp") {
 		p.refuse("flags only apply to tcp")
 	}
-	// A rule that keeps state takes only a connection's first packet, unless it says otherwise (pf.conf(5)).
+	// A rule that keeps state takes only a connection's first packet, unless it says otherwise.
 	d.synOnly = flags == "S/SA" || flags == "" && d.stateful
 	d.ifBound = d.ifBound && d.stateful
 	p.expand(d)

@@ -120,8 +120,10 @@ func (r *rule) String() string {
 	add(r.icmpType != "" && r.family == "inet6", "icmp6-type", r.icmpType)
 	add(r.action == "pass" && !r.stateful, "no state")
 	add(r.stateful, "keep state")
-	add(r.maxStates > 0 && r.ifBound, fmt.Sprintf("(max %d, if-bound)", r.maxStates))
-	add(r.maxStates > 0 && !r.ifBound, fmt.Sprintf("(max %d)", r.maxStates))
+	// The parser scales the timeouts of a rule that has a maximum.
+	adaptive := fmt.Sprintf("adaptive.start %d, adaptive.end %d", r.maxStates/10*6, r.maxStates/10*12)
+	add(r.maxStates > 0 && r.ifBound, fmt.Sprintf("(max %d, if-bound, %s)", r.maxStates, adaptive))
+	add(r.maxStates > 0 && !r.ifBound, fmt.Sprintf("(max %d, %s)", r.maxStates, adaptive))
 	add(r.maxStates == 0 && r.ifBound, "(if-bound)")
 	add(r.kind == scrubKind, "fragment reassemble")
 	for _, label := range r.labels {

@@ -72,14 +72,14 @@ func TestPfctlShowsRulesExpandedWithTheirDefaults(t *testing.T) {
 		nat on $up from 10.1.2.3/8 to any -> ($up)
 		rdr on g proto udp to 10.0.0.1 port 53 tag t -> 127.0.0.1 port 5353
 		block in to { 10.0.0.0/8, fd00::/8 }
-		pass quick log keep state (if-bound, max 9) tagged t label "l"
+		pass quick log keep state (if-bound, max 100) tagged t label "l"
 		anchor "a/*"
 	`, "pfctl -f -")
 	const want = `nat on em0 inet from 10.0.0.0/8 to any -> (em0) round-robin
 rdr on g inet proto udp from any to 10.0.0.1 port = domain tag t -> 127.0.0.1 port 5353
 block drop in inet from any to 10.0.0.0/8
 block drop in inet6 from any to fd00::/8
-pass log quick all flags S/SA keep state (max 9, if-bound) label "l" tagged t
+pass log quick all flags S/SA keep state (max 100, if-bound, adaptive.start 60, adaptive.end 120) label "l" tagged t
 anchor "a/*" all
   a
 `

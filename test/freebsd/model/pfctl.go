@@ -191,7 +191,7 @@ func (p *pfctl) flush() error {
 	return nil
 }
 
-// killStates compares addresses as they are on the wire, or after "nat" as they are in the stack. A second address is the destination (pfctl(8)).
+// killStates compares addresses as they are on the wire, or after "nat" as they are in the stack. A second address is the destination (pf_killstates_row).
 func (p *pfctl) killStates() error {
 	keys := p.given['k']
 	if keys[0] == "label" {

@@ -104,7 +104,7 @@ func (h *Host) Sysctl(name string) (value []byte, err error) {
 	return slices.Clone(value), nil
 }
 
-// sysctl is sysctl(8), for setting numbers.
+// sysctl is sbin/sysctl/sysctl.c, for setting numbers.
 func (h *Host) sysctl(c *call, args []string) error {
 	for _, arg := range args {
 		name, word, sets := strings.Cut(arg, "=")
