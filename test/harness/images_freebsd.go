@@ -2,25 +2,18 @@ package harness
 
 import (
 	"errors"
-	"io/fs"
-	"os"
 	"path/filepath"
+
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd"
 )
 
-// LinkImages makes the prepared images appear in dir, a data folder's host/images. Its disks then go to their pool.
-func LinkImages(dir string) error {
-	records, _ := filepath.Glob(CachePath("prepared", "host", "images", "*", "image.json"))
-	if len(records) == 0 {
-		return errors.New("the base template is not prepared: run `make test-deps`")
+func preparedBase() (string, error) {
+	// Opening changes nothing, and images belong to their folder, so any installation's id will do.
+	driver, err := freebsd.Open(hostdriver.Config{Installation: hostdriver.NewID(), Dir: filepath.Dir(preparedImages()), ImageDir: preparedImages()})
+	if err != nil {
+		return "", err
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	for _, record := range records {
-		entry := filepath.Dir(record)
-		if err := os.Symlink(entry, filepath.Join(dir, filepath.Base(entry))); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
-	}
-	return nil
+	digest, err := currentBase(driver.Images())
+	return digest, errors.Join(err, driver.Close())
 }
