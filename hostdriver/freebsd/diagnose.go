@@ -49,11 +49,7 @@ func (r *runtime) diagnose(instances []hostdriver.InstanceState) error {
 		if instance.Running = slices.Contains(jails, instance.ID); !instance.Running {
 			continue
 		}
-		subjects := []string{"jail:" + r.name(instance.ID)}
-		for _, class := range classesOf(r.name(instance.ID)) {
-			subjects = append(subjects, "loginclass:"+class)
-		}
-		for _, subject := range subjects {
+		for _, subject := range subjectsOf(r.name(instance.ID)) {
 			if len(limits[subject]) == 0 {
 				continue
 			}
@@ -73,11 +69,16 @@ func parseLimits(rules []string) map[string]map[string]int64 {
 	for _, rule := range rules {
 		head, text, _ := strings.Cut(rule, "=")
 		parts := strings.Split(head, ":")
+		text, perJail := strings.CutSuffix(text, "/jail")
 		amount, err := strconv.ParseInt(text, 10, 64)
 		if len(parts) != 4 || err != nil {
 			continue
 		}
 		subject, resource := parts[0]+":"+parts[1], parts[2]
+		// Such a rule of a login class bounds the whole jail, after which the class is named.
+		if end := strings.LastIndex(parts[1], "_"); perJail && end > 0 {
+			subject = "jail:" + parts[1][:end]
+		}
 		if limits[subject] == nil {
 			limits[subject] = map[string]int64{}
 		}

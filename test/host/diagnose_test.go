@@ -321,6 +321,8 @@ func TestAFailedSelfTestReportsWhatDiagnoseSaw(t *testing.T) {
 	report := diagnosis(text)
 	contains(t, string(report), "Outcome: the self-test failed", "FAIL  a command runs as user, and sudo gives root (", "== What diagnose saw when this failed: a command runs")
 	report.shows(t, "Rules", "refuse to 10.0.0.0/8")
+	// The look came before the case removed its instance.
+	report.shows(t, "Sandboxes", "-", `[a-z2-7]{8}`)
 	report.lacks(t, "planted-secret-value")
 	if count := strings.Count(string(report), "== What diagnose saw"); count != 3 {
 		t.Errorf("it holds %d diagnoses", count)

@@ -64,10 +64,10 @@ func diagnosedHost(t *testing.T) scriptedHost {
 		"pfctl -v -s rules":                   counted(`anchor "coppice/*" all`, 9, 0) + counted("block drop quick on coppice all", 4, 0),
 		"pfctl -a coppice/abcdefgh -v -s nat": counted("nat on em0 inet from 10.78.0.0/16 to any -> (em0:0)", 12, 1),
 		"pfctl -a coppice/abcdefgh-openopen -v -s rules": counted(`block drop out log quick on cpabcdeopenopen all label "abcdefgh-openopen:inbound"`, 0, 0) +
-			counted(`pass in quick on cpabcdeopenopen inet from any to 127.0.0.1 flags S/SA keep state (if-bound, max 8192) label "abcdefgh-openopen:dns" tagged coppice-dns`, 2, 1) +
+			counted(`pass in quick on cpabcdeopenopen inet from any to 127.0.0.1 flags S/SA keep state (max 8192, if-bound, adaptive.start 4914, adaptive.end 9828) label "abcdefgh-openopen:dns" tagged coppice-dns`, 2, 1) +
 			counted(`block return in log quick on cpabcdeopenopen inet from any to 10.0.0.0/8 label "abcdefgh-openopen:private"`, 3, 0) +
 			counted(`block return in log quick on cpabcdeopenopen inet6 from any to fc00::/7 label "abcdefgh-openopen:private"`, 2, 0) +
-			counted(`pass in quick on cpabcdeopenopen all flags S/SA keep state (if-bound, max 8192) label "abcdefgh-openopen:outbound"`, 12, 8000),
+			counted(`pass in quick on cpabcdeopenopen all flags S/SA keep state (max 8192, if-bound, adaptive.start 4914, adaptive.end 9828) label "abcdefgh-openopen:outbound"`, 12, 8000),
 		"pfctl -a coppice/abcdefgh-sealseal -v -s rules": counted(`block drop out log quick on cpabcdesealseal all label "abcdefgh-sealseal:inbound"`, 0, 0) +
 			counted(`block return in log quick on cpabcdesealseal all label "abcdefgh-sealseal:no-internet"`, 1, 0),
 		// print_tstats in sbin/pfctl/pfctl_table.c.
