@@ -1,0 +1,123 @@
+//go:build linux
+
+package freebsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/internal/envd"
+	"coppice.dev/coppice/reconcilers"
+	"coppice.dev/coppice/test/harness"
+)
+
+var subnet4, subnet6 = netip.MustParsePrefix("10.78.0.0/16"), netip.MustParsePrefix("fd63:6f70:7069::/64")
+
+// daemon is one run of the reconcilers on the driver. The test plays the controllers and the store.
+type daemon struct {
+	*reconcilers.Host
+	t    *testing.T
+	stop func()
+}
+
+type noWaker struct{}
+
+func (noWaker) WakeSandbox(types.NamespacedName)  {}
+func (noWaker) WakeTemplate(types.NamespacedName) {}
+func (noWaker) ImagesChanged()                    {}
+
+// serve runs until stop or the test's end. step may be nil.
+func (m *machine) serve(host kernel.Kernel, step func(string)) *daemon {
+	m.t.Helper()
+	m.image()
+	config := m.config
+	config.Step = step
+	driver, err := openDriver(config, host)
+	must(m.t, err)
+	must(m.t, driver.Setup(m.t.Context()))
+	reconciler, err := reconcilers.Open(m.t.Context(), reconcilers.Options{
+		Driver: driver, ClaimsPath: filepath.Join(config.Dir, "claims.db"), MemoryOvercommit: 10, Waker: noWaker{}, Step: step,
+		Metrics:   prometheus.NewRegistry(),
+		StoredUID: func(_ context.Context, key types.NamespacedName) (types.UID, error) { return types.UID(key.Name), nil },
+	})
+	must(m.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	var upkeep sync.WaitGroup
+	upkeep.Go(func() { _ = reconciler.Start(ctx) })
+	d := &daemon{Host: reconciler, t: m.t, stop: sync.OnceFunc(func() {
+		cancel()
+		upkeep.Wait()
+		reconciler.Close()
+		_ = driver.Close()
+	})}
+	m.t.Cleanup(d.stop)
+	return d
+}
+
+// purge requires that nothing of the installation is then left in the kernel.
+func (m *machine) purge() {
+	m.t.Helper()
+	driver, err := openDriver(m.config, m.Host)
+	must(m.t, err)
+	must(m.t, errors.Join(reconcilers.Purge(m.t.Context(), driver), driver.Close()))
+	if left := m.Inventory(); len(left) > 0 {
+		m.t.Errorf("a purge left %q", left)
+	}
+}
+
+var base = &v1.Template{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "base"}, Spec: v1.TemplateSpec{Source: v1.TemplateSource{Builtin: "base"}}}
+
+func onlyBase(string, string) (*v1.Template, error) { return base, nil }
+
+func newObject() *v1.Sandbox {
+	name := string(hostdriver.NewID())
+	return &v1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)}, Spec: v1.SandboxSpec{Template: "base"}}
+}
+
+func (d *daemon) reconcile(object *v1.Sandbox) reconcilers.SandboxState {
+	d.t.Helper()
+	state, err := d.ReconcileSandbox(d.t.Context(), object, onlyBase)
+	must(d.t, err)
+	return state
+}
+
+func (d *daemon) release(object *v1.Sandbox) {
+	d.t.Helper()
+	harness.Eventually(d.t, func() error { return d.ReleaseSandbox(d.t.Context(), object.UID) })
+}
+
+// shell returns what a script printed, and fails unless it exits with 0.
+func (d *daemon) shell(object *v1.Sandbox, script string) (string, error) {
+	client := &http.Client{Transport: &http.Transport{
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return d.DialAgent(ctx, string(object.UID)) },
+		DisableKeepAlives: true,
+	}}
+	var output strings.Builder
+	code, err := envd.Run(d.t.Context(), client, "http://agent", envd.Command{Path: "bash", Args: []string{"-c", script}, Stdout: &output, Stderr: &output})
+	if err == nil && code != 0 {
+		err = fmt.Errorf("`%s` exited with %d: %s", script, code, &output)
+	}
+	return strings.TrimSpace(output.String()), err
+}
+
+func (d *daemon) prints(t *testing.T, object *v1.Sandbox, script, want string) {
+	t.Helper()
+	if got, err := d.shell(object, script); got != want || err != nil {
+		t.Errorf("`%s` printed %q, not %q: %v", script, got, want, err)
+	}
+}
