@@ -15,7 +15,7 @@ import (
 // followerBacklog lets the next chunk be read while the last one is sent.
 const followerBacklog = 2
 
-// A command lives until its first process has exited and its outputs have ended.
+// A command lives until its first process has exited and its outputs have ended, or its time is up.
 type command struct {
 	table *commandTable
 	info  *process.ProcessInfo
@@ -27,8 +27,9 @@ type command struct {
 	killed     atomic.Bool
 	timedOut   atomic.Bool
 	// end may be read once done is closed.
-	end  *process.ProcessEvent_EndEvent
-	done chan struct{}
+	end     *process.ProcessEvent_EndEvent
+	done    chan struct{}
+	retired sync.Once
 
 	jobMu    sync.Mutex
 	job      Job // Nil once released.
@@ -80,7 +81,7 @@ func (c *command) relay(o *output) {
 		c.table.log.addOutput(pid, o.kind, []byte{'\n'})
 	}
 	if c.unfinished.Add(-1) == 0 {
-		c.table.retire(c)
+		c.retire()
 		c.release()
 	}
 }
@@ -94,7 +95,7 @@ func (c *command) onExit(status syscall.WaitStatus) {
 		c.drain()
 	}
 	if c.unfinished.Add(-1) == 0 {
-		c.table.retire(c)
+		c.retire()
 		go c.release()
 	}
 }
@@ -110,6 +111,10 @@ func endOf(status syscall.WaitStatus) *process.ProcessEvent_EndEvent {
 		end.Error = new(end.Status)
 	}
 	return end
+}
+
+func (c *command) retire() {
+	c.retired.Do(func() { c.table.retire(c) })
 }
 
 func (c *command) drain() {
@@ -141,6 +146,11 @@ func (c *command) signal(sig syscall.Signal) error {
 
 func (c *command) expire() {
 	c.timedOut.Store(c.unfinished.Load() > 0)
+	// Background children outlive a normal exit, even those that kept its output open. That goes on to the log.
+	if c.exited.Load() && c.end.Exited {
+		c.retire()
+		return
+	}
 	if err := c.signal(syscall.SIGKILL); err != nil {
 		c.table.log.addEvent("error", "could not kill the command at its timeout: "+err.Error(), c.info.GetPid(), nil)
 	}

@@ -50,12 +50,19 @@ func TestKilledCommandEndsThoughAStrangerHoldsItsOutput(t *testing.T) {
 
 func TestTimeoutEndsAllDescendants(t *testing.T) {
 	a := startAgent(t)
-	for _, script := range []string{`sleep 100 & echo $!; wait`, `sleep 100 & echo $!`} {
-		s := a.start(script, "Connect-Timeout-Ms", "1000")
-		child := s.until("\n")
-		equal(t, s.finish().err.Code, "deadline_exceeded")
-		a.eventually("the child dies", func() bool { return !a.alive(child) })
-	}
+	s := a.start(`sleep 100 & echo $!; wait`, "Connect-Timeout-Ms", "1000")
+	child := s.until("\n")
+	equal(t, s.finish().err.Code, "deadline_exceeded")
+	a.eventually("the child dies", func() bool { return !a.alive(child) })
+}
+
+func TestABackgroundChildThatHoldsTheOutputOutlivesTheTimeoutAndCanStillWrite(t *testing.T) {
+	a := startAgent(t)
+	dir := a.run(`printf %s "$(mktemp -d)"`)
+	s := a.start(`cd `+dir+` && until [ -e go ]; do sleep 0.02; done && echo late && touch wrote &`, "Connect-Timeout-Ms", "1000")
+	equal(t, s.finish().err.Code, "deadline_exceeded")
+	equal(t, len(a.call("List", object{}).Processes), 0)
+	equal(t, a.run(`cd `+dir+`; touch go; until [ -e wrote ]; do sleep 0.02; done; echo done`, "Connect-Timeout-Ms", "60000"), "done\n")
 }
 
 func TestTimeoutHoldsAfterADisconnect(t *testing.T) {

@@ -36,6 +36,10 @@ func (s *processService) Start(ctx context.Context, request *connect.Request[pro
 	if err := follow(c, first, wire, keepalive, send); err != nil {
 		return err
 	}
+	if c.timedOut.Load() && c.end.Exited {
+		return failure(connect.CodeDeadlineExceeded, "the command had exited, but its background children, which run on, "+
+			"kept its output open until the timeout; redirect theirs, as in `(cd dir && server) >log 2>&1 &`")
+	}
 	if c.timedOut.Load() {
 		return failure(connect.CodeDeadlineExceeded, "the command reached its timeout and was killed with all its descendants")
 	}
