@@ -26,6 +26,9 @@ var PrivateRanges = []netip.Prefix{
 	netip.MustParsePrefix("fe80::/10"),
 }
 
+// LinkPrefix starts the name of the host's end of every installation's links.
+const LinkPrefix = "cp"
+
 // Link describes an instance's connection to the host.
 type Link struct {
 	ID     ID

@@ -25,6 +25,9 @@ func Checks(config hostdriver.Config) []hostdriver.Check {
 	if os.Geteuid() != 0 {
 		return []hostdriver.Check{{Name: "root", Problem: "Coppice and these checks need root", Fix: "run this with sudo"}}
 	}
+	if config.Dataset != "" {
+		return []hostdriver.Check{hostdriver.NewCheck("settings", errDataset, "leave it out")}
+	}
 	_, guestErr := os.Stat(config.GuestBinary)
 	_, mkfsErr := exec.LookPath("mkfs.btrfs")
 	_, loopErr := os.Stat("/dev/loop-control")

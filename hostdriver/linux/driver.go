@@ -8,6 +8,7 @@ package linux
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/lease"
@@ -15,6 +16,8 @@ import (
 	"coppice.dev/coppice/hostdriver/linux/images"
 	"coppice.dev/coppice/hostdriver/linux/network"
 )
+
+var errDataset = fmt.Errorf("--zfs-dataset is %w: on Linux, disks are in the data folder", hostdriver.ErrUnsupported)
 
 type driver struct {
 	images  *images.Store
@@ -26,6 +29,9 @@ type driver struct {
 
 // Open returns the driver for an installation.
 func Open(config hostdriver.Config) (hostdriver.Driver, error) {
+	if config.Dataset != "" {
+		return nil, errDataset
+	}
 	d := &driver{}
 	var err error
 	if d.images, err = images.Open(config.ImageDir); err != nil {

@@ -52,24 +52,33 @@ running when it stops, and the next start adopts them.`,
 	flags.Var(&quota, "store-quota", "the most that stored objects may take")
 	flags.TextVar(&config.Subnet4, "subnet", daemon.DefaultSubnet4, "the IPv4 `subnet` of sandboxes")
 	flags.TextVar(&config.Subnet6, "subnet6", daemon.DefaultSubnet6, "the IPv6 `subnet` of sandboxes, used if the host has an IPv6 default route")
+	datasetFlag(cmd, &config.Dataset)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
 	return cmd
 }
 
+func datasetFlag(cmd *cobra.Command, dataset *string) {
+	cmd.Flags().StringVar(dataset, "zfs-dataset", "", "on FreeBSD, the parent `dataset` of images and disks, in place of POOL/coppice; it is kept from the first use")
+}
+
 func prepareCommand(dataDir *string) *cobra.Command {
-	return &cobra.Command{
+	var dataset string
+	cmd := &cobra.Command{
 		Use:   "prepare [TEMPLATE...]",
 		Short: "Build the built-in templates, so that serve needs no network",
 		Long: `Build the named built-in templates, or all of them, unless they are current.
 Packages come from this host's own sources. The daemon must not be running.`,
 		RunE: func(cmd *cobra.Command, builtins []string) error {
-			return daemon.Prepare(cmd.Context(), *dataDir, builtins, cmd.ErrOrStderr())
+			return daemon.Prepare(cmd.Context(), *dataDir, dataset, builtins, cmd.ErrOrStderr())
 		},
 	}
+	datasetFlag(cmd, &dataset)
+	return cmd
 }
 
 func doctorCommand(dataDir *string) *cobra.Command {
 	var selfTest bool
+	var dataset string
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this host can run sandboxes, and name each fix",
@@ -77,9 +86,10 @@ func doctorCommand(dataDir *string) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := outlastTerminal(cmd.Context())
 			defer stop()
-			return daemon.Doctor(ctx, *dataDir, selfTest, cmd.OutOrStdout())
+			return daemon.Doctor(ctx, *dataDir, dataset, selfTest, cmd.OutOrStdout())
 		},
 	}
+	datasetFlag(cmd, &dataset)
 	cmd.Flags().BoolVar(&selfTest, "self-test", false, "also run the driver's conformance suite in real sandboxes, remove them, and write a report")
 	return cmd
 }

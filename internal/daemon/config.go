@@ -25,6 +25,7 @@ var (
 // Config holds the settings of `coppice serve`, each named for its flag.
 type Config struct {
 	DataDir          string
+	Dataset          string
 	Listen           string
 	KubeListen       string
 	PublicURL        string

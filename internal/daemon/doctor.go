@@ -23,28 +23,30 @@ const selfTestPrefix = "self-test-"
 var errInterrupted = fmt.Errorf("the self-test was interrupted: %w", context.Canceled)
 
 // Doctor checks the host's prerequisites and names each fix. With selfTest, it then runs the conformance suite and writes a report.
-func Doctor(ctx context.Context, dataDir string, selfTest bool, out io.Writer) error {
+func Doctor(ctx context.Context, dataDir, dataset string, selfTest bool, out io.Writer) error {
 	dataDir, err := filepath.Abs(dataDir)
 	if err != nil {
 		return err
 	}
 	hostDir := (&datadir.Dir{Path: dataDir}).HostDir()
+	config := hostConfigIn(hostDir)
+	config.Dataset = dataset
 	r := &report{out: out, began: time.Now()}
 	if !selfTest {
-		return runChecks(hostDir, r)
+		return runChecks(config, r)
 	}
 	if err := takeHost(); err != nil {
 		return err
 	}
-	if err = runChecks(hostDir, r); err == nil {
-		err = runSelfTest(ctx, hostDir, r)
+	if err = runChecks(config, r); err == nil {
+		err = runSelfTest(ctx, hostDir, dataset, r)
 	}
 	return errors.Join(err, r.save(hostDir, err))
 }
 
-func runChecks(hostDir string, r *report) error {
+func runChecks(config hostdriver.Config, r *report) error {
 	failed := 0
-	for _, check := range checkHost(hostConfigIn(hostDir)) {
+	for _, check := range checkHost(config) {
 		label := "FAIL"
 		switch {
 		case check.Problem == "":
@@ -64,11 +66,12 @@ func runChecks(hostDir string, r *report) error {
 }
 
 // runSelfTest shares only images with the installation, so it is safe beside a running daemon.
-func runSelfTest(ctx context.Context, hostDir string, r *report) error {
+func runSelfTest(ctx context.Context, hostDir, dataset string, r *report) error {
 	if err := purgeSelfTests(ctx, hostDir); err != nil {
 		r.add("warn", "removing what an earlier self-test left: %v", err)
 	}
 	config := selfTestConfig(hostDir, hostdriver.NewID())
+	config.Dataset = dataset
 	if err := os.MkdirAll(config.Dir, 0o700); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -20,10 +21,11 @@ func driverConfig(dir *datadir.Dir) hostdriver.Config {
 func hostConfigIn(hostDir string) hostdriver.Config {
 	// Without the path, the guest is looked for in the working folder, and the error names it.
 	self, _ := os.Executable()
+	subnets := recordedSubnets(hostDir)
 	return hostdriver.Config{
 		Dir: hostDir, ImageDir: filepath.Join(hostDir, "images"),
 		GuestBinary: filepath.Join(filepath.Dir(self), "coppice-guest"),
-		Subnet4:     DefaultSubnet4, Subnet6: DefaultSubnet6,
+		Subnet4:     cmp.Or(subnets[0], DefaultSubnet4), Subnet6: cmp.Or(subnets[1], DefaultSubnet6),
 	}
 }
 

@@ -1,4 +1,4 @@
-//go:build !linux
+//go:build !linux && !freebsd
 
 package daemon
 
@@ -14,7 +14,7 @@ var errNoDriver = fmt.Errorf("this build has no host driver for %s", runtime.GOO
 var (
 	openDriver = func(hostdriver.Config) (hostdriver.Driver, error) { return nil, errNoDriver }
 	checkHost  = func(hostdriver.Config) []hostdriver.Check {
-		return []hostdriver.Check{{Name: "host driver", Problem: errNoDriver.Error(), Fix: "run Coppice on Linux"}}
+		return []hostdriver.Check{{Name: "host driver", Problem: errNoDriver.Error(), Fix: "run Coppice on FreeBSD or Linux"}}
 	}
 	delegateResources = func() error { return errNoDriver }
 )

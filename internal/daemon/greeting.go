@@ -22,7 +22,7 @@ Coppice serves at %[1]s. In another shell, as root:
   kubectl wait --for=condition=Ready sandbox/demo
   %[2]s exec demo -- python3 -V
 
-  # Or ask the E2B SDK for one.
+  # Or ask the E2B SDK for one. It needs Node 22.
   npm install e2b
   node --input-type=module -e "import {Sandbox} from 'e2b'; const s = await Sandbox.create(); console.log((await s.commands.run('python3 -V')).stdout)"
 

@@ -12,8 +12,8 @@ import (
 )
 
 // Prepare builds the named built-in templates, or all of them, unless they are current.
-func Prepare(ctx context.Context, dataDir string, builtins []string, progress io.Writer) error {
-	return withDriver(dataDir, func(_ *datadir.Dir, driver hostdriver.Driver) error {
+func Prepare(ctx context.Context, dataDir, dataset string, builtins []string, progress io.Writer) error {
+	return withDriver(dataDir, dataset, func(_ *datadir.Dir, driver hostdriver.Driver) error {
 		return reconcilers.Prepare(ctx, driver.Images(), builtins, progress)
 	})
 }
@@ -24,7 +24,7 @@ func Purge(ctx context.Context, dataDir string) error {
 	if _, err := datadir.Open(dataDir); err != nil {
 		return err
 	}
-	return withDriver(dataDir, func(dir *datadir.Dir, driver hostdriver.Driver) error {
+	return withDriver(dataDir, "", func(dir *datadir.Dir, driver hostdriver.Driver) error {
 		// A self-test's disks may pin an image of this installation.
 		if err := errors.Join(purgeSelfTests(ctx, dir.HostDir()), reconcilers.Purge(ctx, driver)); err != nil {
 			return err
@@ -33,7 +33,7 @@ func Purge(ctx context.Context, dataDir string) error {
 	})
 }
 
-func withDriver(dataDir string, work func(*datadir.Dir, hostdriver.Driver) error) error {
+func withDriver(dataDir, dataset string, work func(*datadir.Dir, hostdriver.Driver) error) error {
 	if os.Geteuid() != 0 {
 		return errNotRoot
 	}
@@ -42,7 +42,9 @@ func withDriver(dataDir string, work func(*datadir.Dir, hostdriver.Driver) error
 		return err
 	}
 	defer func() { _ = dir.Close() }()
-	driver, err := openDriver(driverConfig(dir))
+	config := driverConfig(dir)
+	config.Dataset = dataset
+	driver, err := openDriver(config)
 	if err != nil {
 		return err
 	}

@@ -72,12 +72,15 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 
 	step := stepHook()
 	hostConfig := driverConfig(dir)
-	hostConfig.Subnet4, hostConfig.Subnet6, hostConfig.Step = config.Subnet4, config.Subnet6, step
+	hostConfig.Subnet4, hostConfig.Subnet6, hostConfig.Dataset, hostConfig.Step = config.Subnet4, config.Subnet6, config.Dataset, step
 	driver, err := openDriver(hostConfig)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = driver.Close() }()
+	if err := claimSubnets(hostConfig, len(driver.Leases().List())); err != nil {
+		return err
+	}
 	if err := driver.Setup(ctx); err != nil {
 		return fmt.Errorf("%w\n`coppice doctor` checks the host and names each fix", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/test/harness"
@@ -49,6 +50,7 @@ func internet(t *testing.T) *harness.Host {
 
 func TestTheNetwork(t *testing.T) {
 	outside := internet(t)
+	office := harness.NewHost(t, harness.HostOptions{Addresses: []string{"203.0.113.10/24"}})
 	must(t, os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("0"), 0))
 	d := harness.New(t, harness.Options{})
 	setWarm(t, d, "base", 2)
@@ -63,6 +65,12 @@ s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP)
 s.settimeout(10)
 s.sendto(b"\x08\0\0\0\0\0\0\0", ("198.51.100.10", 0))
 s.recv(64)'`)
+	})
+
+	t.Run("the host does not become a router for its other networks", func(t *testing.T) {
+		if _, err := office.On(harness.Command(t.Context(), "sh", "-c", fetch(publicAddresses[0])+" --connect-timeout 0.5")).Text(); err == nil {
+			t.Error("one of its networks reached another")
+		}
 	})
 
 	t.Run("names resolve through the host's resolver on loopback", func(t *testing.T) {
@@ -108,17 +116,18 @@ s.recv(64)'`)
 	})
 
 	t.Run("a forged source address goes nowhere", func(t *testing.T) {
-		listener, err := outside.ListenPacket("udp4", ":9000")
+		listener, err := outside.ListenPacket("udp6", ":9000")
 		must(t, err)
 		defer func() { _ = listener.Close() }()
-		d.MustShell(t, sandbox, `sudo python3 -c '
-import contextlib, socket
-for source, text in (("10.78.9.9", b"forged"), ("", b"own")):
-    with contextlib.suppress(OSError):
-        s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        s.setsockopt(socket.SOL_IP, 15, 1)  # IP_FREEBIND
-        s.bind((source, 0))
-        s.sendto(text, ("198.51.100.10", 9000))'`)
+		// Without CAP_NET_RAW, only IPv6 lets a program send from an address that it does not have.
+		d.MustShell(t, sandbox, `python3 -c '
+import socket
+for source, text in (("fd63:6f70:7069::9999", b"forged"), ("::", b"own")):
+    s = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+    s.setsockopt(socket.SOL_IP, 15, 1)  # IP_FREEBIND
+    s.bind((source, 0))
+    s.sendto(text, ("2001:db8:1::10", 9000))'`)
+		must(t, listener.SetReadDeadline(time.Now().Add(time.Minute)))
 		packet := make([]byte, 16)
 		if size, _, err := listener.ReadFrom(packet); string(packet[:size]) != "own" {
 			t.Errorf("the first packet to arrive was %q, %v", packet[:size], err)
@@ -156,4 +165,31 @@ for source, text in (("10.78.9.9", b"forged"), ("", b"own")):
 		prints(t, d, sandbox, fetch(publicAddresses[0]), "198.51.100.1")
 		fails(t, d, sandbox, fetch(privateAddresses[0]))
 	})
+}
+
+func TestASubnetThatOverlapsTheHostsNetworkIsRefusedAndCutsNobodyOff(t *testing.T) {
+	neighbour := harness.NewHost(t, harness.HostOptions{Addresses: []string{"10.78.200.10/24"}})
+	neighbour.Serve(t, ":8080", tellSource)
+	if _, err := harness.Start(t.Context(), harness.Options{}); err == nil {
+		t.Fatal("it served")
+	} else {
+		contains(t, err.Error(), "overlaps 10.78.200.1/24", "--subnet")
+	}
+	// The shared daemon had that subnet before the host joined the network.
+	contains(t, harness.Command(t.Context(), "sh", "-c", fetch("10.78.200.10")).Must(t), "10.78.200.1")
+}
+
+func TestSubnetsChangeOnlyWhileNoSandboxRuns(t *testing.T) {
+	d := harness.New(t, harness.Options{})
+	sandbox := inhabit(t, d, d.NewSandbox(t, v1.SandboxSpec{}))
+	moved := []string{"--subnet", "10.99.0.0/16"}
+	d.Flags = moved
+	contains(t, fmt.Sprint(d.Restart(t.Context())), "start with --subnet 10.78.0.0/16")
+	d.Flags = nil
+	must(t, d.Restart(t.Context()))
+	sandbox.requireUntouched(t, d)
+	must(t, d.DeleteSandbox(t.Context(), sandbox.Sandbox))
+	d.Flags = moved
+	must(t, d.Restart(t.Context()))
+	d.MustShell(t, d.NewSandbox(t, v1.SandboxSpec{}), strings.Replace(reachResolver, "10.78", "10.99", 1))
 }

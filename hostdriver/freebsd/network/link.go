@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	linkPrefix = "cp"
+	linkPrefix = hostdriver.LinkPrefix
 	// The link-local addresses of a link's ends.
 	hostEnd6, jailEnd6 = "fe80::1", "fe80::2"
 )

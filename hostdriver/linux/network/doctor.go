@@ -23,7 +23,7 @@ func Checks(config hostdriver.Config) []hostdriver.Check {
 		hostdriver.NewCheck("IPsec policies", guardErr, "modprobe xfrm_user"),
 		hostdriver.NewCheck("other firewalls", checkDropPolicies(chains),
 			"let the links through that firewall too: iptables -I FORWARD -i 'cp+' -j ACCEPT; iptables -I FORWARD -o 'cp+' -j ACCEPT; iptables -I INPUT -i 'cp+' -j ACCEPT").AsAdvice(),
-		hostdriver.NewCheck("default subnet", checkSubnet(config.Subnet4), "give serve a free one with --subnet").AsAdvice(),
+		hostdriver.NewCheck("subnet", checkSubnet(config.Subnet4), "give serve a free one with --subnet").AsAdvice(),
 		resolver.Check(),
 	}
 }

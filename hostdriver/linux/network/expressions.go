@@ -50,17 +50,28 @@ func notInGroup(group uint32) []expr.Any {
 	return []expr.Any{meta(expr.MetaKeyIIFGROUP), &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: word(group)}}
 }
 
-func destination(prefix netip.Prefix) []expr.Any {
+func linkNotNamed(key expr.MetaKey, prefix string) []expr.Any {
+	return []expr.Any{meta(key), &expr.Cmp{Op: expr.CmpOpNeq, Register: register, Data: []byte(prefix)}}
+}
+
+func familyIs(family byte) []expr.Any {
+	return []expr.Any{meta(expr.MetaKeyNFPROTO), equals(family)}
+}
+
+func destination(prefix netip.Prefix) []expr.Any { return addressIn(prefix, 0) }
+
+// source relies on that address coming just before the destination, in both families.
+func source(prefix netip.Prefix) []expr.Any { return addressIn(prefix, -prefix.Addr().BitLen()/8) }
+
+func addressIn(prefix netip.Prefix, fromDestination int) []expr.Any {
 	family, offset := byte(unix.NFPROTO_IPV4), destinationOffset4
 	if prefix.Addr().Is6() {
 		family, offset = unix.NFPROTO_IPV6, destinationOffset6
 	}
 	network := ipNet(prefix)
-	return []expr.Any{
-		meta(expr.MetaKeyNFPROTO), equals(family),
-		payload(expr.PayloadBaseNetworkHeader, offset, len(network.IP)),
-		maskAndFlip(network.Mask, make([]byte, len(network.IP))), equals(network.IP...),
-	}
+	return append(familyIs(family),
+		payload(expr.PayloadBaseNetworkHeader, offset+fromDestination, len(network.IP)),
+		maskAndFlip(network.Mask, make([]byte, len(network.IP))), equals(network.IP...))
 }
 
 func protocolIs(protocol byte) []expr.Any {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -42,10 +43,11 @@ func ensureGuard(host *netlink.Handle, subnets []netip.Prefix) (changed bool, er
 	return changed, nil
 }
 
-func removeGuard(host *netlink.Handle) error {
+func removeGuard(host *netlink.Handle, except []netip.Prefix) error {
 	policies, err := retryDump(func() ([]netlink.XfrmPolicy, error) { return host.XfrmPolicyList(netlink.FAMILY_ALL) })
 	for _, policy := range policies {
-		if policy.Priority == guardPriority && policy.Mark != nil && policy.Mark.Mask == filteredMark {
+		kept := slices.ContainsFunc(except, func(subnet netip.Prefix) bool { return subnet.String() == policy.Src.String() })
+		if !kept && policy.Priority == guardPriority && policy.Mark != nil && policy.Mark.Mask == filteredMark {
 			err = errors.Join(err, host.XfrmPolicyDel(&policy))
 		}
 	}

@@ -32,7 +32,7 @@ var gateway6 = netip.MustParseAddr("fe80::1")
 
 // linkName fits both ids into an interface name's 15 bytes.
 func (n *Network) linkName(id hostdriver.ID) string {
-	return "cp" + string(n.config.Installation[:5]) + string(id)
+	return hostdriver.LinkPrefix + string(n.config.Installation[:5]) + string(id)
 }
 
 func groupFor(policy hostdriver.Policy) uint32 {

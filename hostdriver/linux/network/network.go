@@ -91,14 +91,20 @@ func (n *Network) Maintain(ctx context.Context) ([]string, error) {
 		n.uplinks.Store(&found)
 	}
 
+	off, err := noteSeparate(n.uplinks.Load().ipv6)
+	if err != nil {
+		return nil, fmt.Errorf("recording the host's interfaces: %w", err)
+	}
+	n.rules.separate = readSeparate()
+
 	var repairs []string
 	for _, part := range []struct {
 		name   string
 		ensure func() (changed bool, err error)
 	}{
 		{"the policies that block unfiltered traffic", func() (bool, error) { return ensureGuard(n.host, n.rules.subnets) }},
-		{"the firewall rules", func() (bool, error) { return n.rules.ensure(!n.ready) }},
-		{"the forwarding settings", func() (bool, error) { return ensureForwarding(n.uplinks.Load().ipv6) }},
+		{"the firewall rules", func() (bool, error) { return n.rules.ensure(!n.ready || len(off) > 0) }},
+		{"the forwarding settings", func() (bool, error) { return len(off) > 0, turnOn(off) }},
 	} {
 		changed, err := part.ensure()
 		if err != nil {
@@ -106,6 +112,12 @@ func (n *Network) Maintain(ctx context.Context) ([]string, error) {
 		}
 		if changed && n.ready {
 			repairs = append(repairs, part.name+" had been changed or removed, and were restored")
+		}
+	}
+	if !n.ready {
+		// Those of a subnet that the installation no longer has.
+		if others, err := n.rules.othersExist(); err == nil && !others {
+			_ = removeGuard(n.host, n.rules.subnets)
 		}
 	}
 	n.ready = true
@@ -162,14 +174,13 @@ func retryDump[T any](dump func() (T, error)) (result T, err error) {
 	return result, err
 }
 
-// Purge removes the rules, and the guard unless another installation relies on it.
-// Forwarding stays on, as other programs may have come to need it.
+// Purge removes the rules, and all that installations share unless another relies on it.
 func (n *Network) Purge() error {
-	othersRemain, err := n.rules.remove()
-	if err != nil || othersRemain {
-		return err
+	others, err := n.rules.othersExist()
+	if err == nil && !others {
+		err = errors.Join(restoreForwarding(), removeGuard(n.host, nil))
 	}
-	return removeGuard(n.host)
+	return errors.Join(err, n.rules.remove())
 }
 
 // Close stops the DNS forwarder. Links and rules stay.

@@ -31,6 +31,7 @@ type ruleset struct {
 	subnets       []netip.Prefix
 	gateway       netip.Addr
 	resolverPorts map[byte]uint16
+	separate      separate
 }
 
 type chain struct {
@@ -77,6 +78,21 @@ func (r ruleset) chains() []chain {
 	}
 	egress = append(egress, rule("pass all else", accept()))
 
+	marks := []namedRule{
+		rule("drop forged sources", fromSandbox, sourceIsForged(), goTo(hostdriver.RefusedForged)),
+		rule("mark sandboxes' packets as filtered", fromSandbox, addMark(filteredMark)),
+	}
+	for _, subnet := range r.subnets {
+		// Behind a VPN, say. The guard knows only addresses, and would shut them out.
+		marks = append(marks, rule("mark other machines in "+subnet.String(), linkNotNamed(expr.MetaKeyIIFNAME, hostdriver.LinkPrefix), source(subnet), addMark(filteredMark)))
+	}
+	forward := []namedRule{
+		rule("send sandboxes' packets to to-outside", fromSandbox, goTo("to-outside")),
+		rule("pass replies to sandboxes", toSandbox, isReply(), accept()),
+		rule("drop all else to sandboxes", toSandbox, goTo(hostdriver.RefusedInbound)),
+	}
+	forward = slices.Concat(forward, keepApart(unix.NFPROTO_IPV4, r.separate[forwarding4]), keepApart(unix.NFPROTO_IPV6, r.separate[forwarding6]))
+
 	hooked := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rules ...namedRule) chain {
 		return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: priority}, rules}
 	}
@@ -93,19 +109,27 @@ func (r ruleset) chains() []chain {
 		recording(hostdriver.RefusedInbound, expr.MetaKeyOIFNAME, drop()),
 		{nftables.Chain{Name: "to-host"}, input},
 		{nftables.Chain{Name: "to-outside"}, egress},
-		hooked("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw,
-			rule("drop forged sources", fromSandbox, sourceIsForged(), goTo(hostdriver.RefusedForged)),
-			rule("mark sandboxes' packets as filtered", fromSandbox, addMark(filteredMark))),
+		hooked("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, marks...),
 		hooked("dns", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, redirects...),
 		hooked("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter,
 			slices.Insert(strangers, 0, rule("send sandboxes' packets to to-host", fromSandbox, goTo("to-host")))...),
-		hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter,
-			rule("send sandboxes' packets to to-outside", fromSandbox, goTo("to-outside")),
-			rule("pass replies to sandboxes", toSandbox, isReply(), accept()),
-			rule("drop all else to sandboxes", toSandbox, goTo(hostdriver.RefusedInbound))),
+		hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter, forward...),
 		hooked("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
 			rule("translate sandboxes' addresses", fromSandbox, masquerade())),
 	}
+}
+
+// keepApart spares packets that stay on one interface, as those of a bridge do.
+func keepApart(family byte, names []string) (rules []namedRule) {
+	for _, from := range names {
+		for _, to := range names {
+			if from != to {
+				rules = append(rules, rule("keep the host from routing "+from+" to "+to,
+					familyIs(family), linkNamed(expr.MetaKeyIIFNAME, from+"\x00"), linkNamed(expr.MetaKeyOIFNAME, to+"\x00"), drop()))
+			}
+		}
+	}
+	return rules
 }
 
 // ensure replaces the table in one transaction if it is not whole, or if forced.
@@ -146,22 +170,19 @@ func (r ruleset) ensure(force bool) (changed bool, err error) {
 	return true, conn.Flush()
 }
 
-// remove deletes the table, and reports whether another installation has one.
-func (r ruleset) remove() (othersRemain bool, err error) {
+func (r ruleset) remove() error {
 	conn, err := nftables.New()
 	if err != nil {
-		return false, err
+		return err
 	}
-	tables, err := conn.ListTablesOfFamily(nftables.TableFamilyINet)
-	if err != nil {
-		return false, err
-	}
-	for _, table := range tables {
-		if table.Name == r.table {
-			conn.DelTable(table)
-		} else if strings.HasPrefix(table.Name, "coppice-") {
-			othersRemain = true
-		}
-	}
-	return othersRemain, conn.Flush()
+	conn.DelTable(conn.AddTable(&nftables.Table{Name: r.table, Family: nftables.TableFamilyINet}))
+	return conn.Flush()
+}
+
+// othersExist reports whether another installation has a table.
+func (r ruleset) othersExist() (bool, error) {
+	tables, err := new(nftables.Conn).ListTablesOfFamily(nftables.TableFamilyINet)
+	return slices.ContainsFunc(tables, func(table *nftables.Table) bool {
+		return table.Name != r.table && strings.HasPrefix(table.Name, "coppice-")
+	}), err
 }
