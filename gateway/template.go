@@ -43,7 +43,7 @@ func (g *Gateway) resolveTemplate(ctx context.Context, who caller, reference str
 }
 
 func templateNotFound(reference string) *apiError {
-	return refuse(http.StatusNotFound, "template %.300q was not found: `coppice get templates` lists them", reference)
+	return refuse(http.StatusNotFound, "template %.300q was not found, or is being deleted: `coppice get templates` lists them", reference)
 }
 
 // hasTemplate looks in the caller's namespace, then among the built-ins.

@@ -20,7 +20,7 @@ var (
 	// ErrFull means that the host lacks room. Nothing that exists was harmed.
 	ErrFull = errors.New("the host is full")
 	// ErrMemoryInUse means that a lower memory limit would end processes.
-	ErrMemoryInUse = errors.New("more memory is in use than the new limit allows: end some processes")
+	ErrMemoryInUse = errors.New("more memory is in use than the new limit allows; free some")
 	// ErrUnsupported means that this host cannot honour the request. The message names what.
 	ErrUnsupported = errors.New("not supported on this host")
 )

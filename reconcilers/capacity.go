@@ -22,16 +22,24 @@ func (h *Host) room(ctx context.Context) error {
 	return h.driver.Runtime().Room(ctx)
 }
 
+// fits refuses a memory limit that the whole host could not honour.
+func (h *Host) fits(memory int64) error {
+	if available := h.capabilities.Memory >> 20 << 20; memory > available {
+		return stalled(v1.ReasonUnsupported, "resources.memory is %s, and this host has %s for sandboxes: ask for less",
+			bytesQuantity(memory), bytesQuantity(available))
+	}
+	return nil
+}
+
 // commit sets the memory that counts for a sandbox, refusing a rise past the overcommit ratio.
 func (h *Host) commit(s *sandbox, memory int64) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if rise := memory - s.committed; rise > 0 {
-		available := h.capabilities.Memory >> 20 << 20
-		if memory > available {
-			return stalled(v1.ReasonUnsupported, "resources.memory is %s, and this host has %s for sandboxes: ask for less",
-				bytesQuantity(memory), bytesQuantity(available))
+		if err := h.fits(memory); err != nil {
+			return err
 		}
+		available := h.capabilities.Memory >> 20 << 20
 		if float64(h.committed+rise) > float64(available)*h.options.MemoryOvercommit {
 			return fmt.Errorf("%w: with %s for this sandbox, memory limits would add up to more than %g times its %s; "+
 				"delete sandboxes, ask for less or raise --memory-overcommit",

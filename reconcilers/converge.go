@@ -60,8 +60,14 @@ func (h *Host) convergeSize(ctx context.Context, s *sandbox, running *instance, 
 	}
 	err := errors.Join(running.SetLimits(ctx, size.limits()), h.driver.Storage().SetQuota(ctx, running.id, size.Disk))
 	if running.sizeUnsure = err != nil; err != nil {
+		// Status goes on showing the old limits, so put back any that did change.
+		_, _ = running.SetLimits(ctx, before.limits()), h.driver.Storage().SetQuota(ctx, running.id, before.Disk)
 		h.account(s, before.Memory)
-		return fmt.Errorf("the new resources cannot be applied: %w", err)
+		err = fmt.Errorf("the new resources cannot be applied: %w", err)
+		if errors.Is(err, hostdriver.ErrMemoryInUse) {
+			return &Failure{Reason: v1.ReasonHostError, Message: err.Error(), RetryAfter: fullHostRetry}
+		}
+		return err
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

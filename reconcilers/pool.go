@@ -42,6 +42,9 @@ type TemplateState struct {
 func (h *Host) ReconcileTemplate(template *v1.Template, lookup TemplateLookup) (TemplateState, error) {
 	key := types.NamespacedName{Namespace: template.Namespace, Name: template.Name}
 	revision, err := h.resolve(template, lookup)
+	if err == nil {
+		err = h.fits(revision.Size.Memory)
+	}
 	if err != nil {
 		h.DropPool(key)
 		return TemplateState{}, err

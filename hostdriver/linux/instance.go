@@ -4,6 +4,7 @@ package linux
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -110,13 +111,14 @@ func (i *instance) Stack() hostdriver.Stack {
 }
 
 func (i *instance) SetLimits(_ context.Context, limits hostdriver.Limits) error {
-	if err := i.group.SetLimits(limits); err != nil {
-		return err
+	err := resizeSharedMemory(i.pid, sharedMemorySize(limits))
+	if errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("/dev/shm holds over half of the new limit: %w", hostdriver.ErrMemoryInUse)
 	}
-	if err := resizeSharedMemory(i.pid, sharedMemorySize(limits)); err != nil {
-		return fmt.Errorf("resizing /dev/shm to half the memory limit: %w", err)
+	if err != nil {
+		return fmt.Errorf("resizing /dev/shm: %w", err)
 	}
-	return nil
+	return i.group.SetLimits(limits)
 }
 
 func (i *instance) Usage(context.Context) (hostdriver.Usage, error) {

@@ -116,6 +116,22 @@ func mapIDs(pid, root int) error {
 	)
 }
 
+// tieSegmentsToProcesses has System V shared memory go with its last user. One that outlived
+// a process killed for its size would keep the sandbox at its limit. It changes the calling thread for good.
+func tieSegmentsToProcesses(pidfd int) error {
+	if err := unix.Setns(pidfd, unix.CLONE_NEWIPC); err != nil {
+		return fmt.Errorf("entering the sandbox's IPC namespace: %w", err)
+	}
+	const path = "/proc/sys/kernel/shm_rmid_forced"
+	err := os.WriteFile(path, []byte("1"), 0)
+	// Linux 6.9 gave this file to the namespace's root. Before, it was the host's.
+	if errors.Is(err, os.ErrPermission) {
+		_, _, _ = unix.RawSyscall(unix.SYS_SETRESUID, 0, 0, 0)
+		err = os.WriteFile(path, []byte("1"), 0)
+	}
+	return err
+}
+
 func procPath(pid int, name string) string {
 	return "/proc/" + strconv.Itoa(pid) + "/" + name
 }

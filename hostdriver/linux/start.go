@@ -67,7 +67,10 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 		if err := mapIDs(pid, root); err != nil {
 			return err
 		}
-		return mountRoot(pid, pidfd, spec.Disk)
+		if err := mountRoot(pid, pidfd, spec.Disk); err != nil {
+			return err
+		}
+		return tieSegmentsToProcesses(pidfd)
 	})
 	closePassed()
 	if started == nil {

@@ -136,8 +136,15 @@ func maskKernelFiles() error {
 			problems = append(problems, err)
 		}
 	}
+	// These name the data folder and show what every sandbox's disk holds.
+	problems = append(problems, os.Mkdir("/run/coppice/empty", 0o555))
+	for _, path := range []string{"/sys/fs/btrfs", "/sys/devices/virtual/block"} {
+		if err := unix.Mount("/run/coppice/empty", path, "", unix.MS_BIND, ""); !errors.Is(err, fs.ErrNotExist) {
+			problems = append(problems, err)
+		}
+	}
 	if err := errors.Join(problems...); err != nil {
-		return fmt.Errorf("masking /proc: %w", err)
+		return fmt.Errorf("masking /proc and /sys: %w", err)
 	}
 	return nil
 }

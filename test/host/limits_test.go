@@ -105,3 +105,44 @@ func TestAMemoryLimitBelowWhatIsInUseKillsNothing(t *testing.T) {
 		return fmt.Errorf("status is %+v", sandbox.Status)
 	})
 }
+
+func TestARefusedChangeOfLimitsChangesNone(t *testing.T) {
+	t.Parallel()
+	sandbox := shared.NewSandbox(t, v1.SandboxSpec{Resources: v1.Resources{Memory: quantity("256Mi")}})
+	shared.MustShell(t, sandbox, "head -c 80M /dev/zero >/dev/shm/held")
+	patch(t, shared, sandbox, `{"resources":{"memory":"128Mi"}}`)
+	contains(t, awaitCondition(t, shared, sandbox, v1.ConditionReconciling, v1.ReasonHostError), "/dev/shm")
+	shared.MustShell(t, sandbox, holdMemory(100))
+}
+
+func TestSharedMemoryGoesWithTheProcessThatItKilled(t *testing.T) {
+	t.Parallel()
+	sandbox := shared.NewSandbox(t, v1.SandboxSpec{Resources: v1.Resources{Memory: quantity("64Mi")}})
+	fails(t, shared, sandbox, `python3 -c '
+import ctypes
+libc = ctypes.CDLL(None)
+libc.shmat.restype = ctypes.c_void_p
+ctypes.memset(libc.shmat(libc.shmget(0, 256 << 20, 0o1600), None, 0), 1, 256 << 20)'`)
+	shared.MustShell(t, sandbox, holdMemory(32))
+}
+
+func TestSocketBuffersHaveALimit(t *testing.T) {
+	t.Parallel()
+	sandbox := shared.NewSandbox(t, v1.SandboxSpec{Resources: v1.Resources{Memory: quantity("64Mi")}})
+	// Each connection could hold megabytes that nobody reads.
+	prints(t, shared, sandbox, `python3 -c '
+import contextlib, socket
+server, held, sent = socket.create_server(("127.0.0.1", 0), backlog=200), [], 0
+for _ in range(100):
+    held.append(socket.create_connection(server.getsockname()))
+    held[-1].setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        for _ in range(200):
+            sent += held[-1].send(bytes(1 << 16))
+print(sent < 96 << 20 or sent)'`, "True")
+}
+
+func TestASandboxSeesNothingOfTheOthersDisks(t *testing.T) {
+	t.Parallel()
+	prints(t, shared, shared.NewSandbox(t, v1.SandboxSpec{}), "sudo find /sys/fs/btrfs /sys/devices/virtual/block -mindepth 1 | wc -l", "0")
+}

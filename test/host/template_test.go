@@ -145,6 +145,8 @@ func TestWhatTheHostCannotGiveIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	machine := newTemplate(t, shared, "machine", "base", v1.TemplateSpec{Isolation: v1.IsolationVM})
 	contains(t, awaitCondition(t, shared, machine, v1.ConditionStalled, v1.ReasonUnsupported), "isolation: VM")
+	giant := newTemplate(t, shared, "giant", "base", v1.TemplateSpec{Resources: v1.Resources{Memory: quantity("8Ti")}})
+	contains(t, awaitCondition(t, shared, giant, v1.ConditionStalled, v1.ReasonUnsupported), "resources.memory")
 	orphan := newTemplate(t, shared, "orphan", "missing", v1.TemplateSpec{})
 	contains(t, awaitCondition(t, shared, orphan, v1.ConditionStalled, v1.ReasonTemplateNotFound), `"missing"`)
 	egg := newTemplate(t, shared, "egg", "hen", v1.TemplateSpec{})

@@ -153,6 +153,16 @@ func (g Group) SetLimits(limits hostdriver.Limits) error {
 	}); err != nil {
 		return fmt.Errorf("setting limits: %w", err)
 	}
+	if !g.Unified() {
+		// Version 1 counts TCP's buffers apart, and only once they have a limit.
+		err := cgroups.WriteFile(g["memory"], "memory.kmem.tcp.limit_in_bytes", strconv.FormatInt(limits.Memory/4, 10))
+		if errors.Is(err, unix.EBUSY) {
+			return hostdriver.ErrMemoryInUse
+		}
+		if err != nil {
+			return fmt.Errorf("limiting socket buffers: %w", err)
+		}
+	}
 	work := filepath.Join(g.Dir("pids"), container.WorkCgroup)
 	return cgroups.WriteFile(work, "pids.max", strconv.FormatInt(limits.Processes, 10))
 }

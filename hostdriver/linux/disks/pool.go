@@ -19,8 +19,10 @@ import (
 
 const (
 	initialSize = 256 << 20
-	// headroom is the free space that the pool grows to, ahead of its writers.
-	headroom = 4 << 30
+	// headroom is the free space that the pool grows to, ahead of its writers. It stays above a default quota.
+	headroom = 6 << 30
+	// leastHeadroom is worth all that the host can spare.
+	leastHeadroom = 1 << 30
 	// maxHostReserve is what growth leaves to the store and the rest of the host.
 	maxHostReserve = 1 << 30
 	growthStep     = 64 << 20
@@ -127,9 +129,9 @@ func (p *Pool) grow() error {
 	if err != nil {
 		return err
 	}
-	// On a tight disk, hold no more than half of what is free.
+	// On a tight disk, hold no more than half of what is free beyond that.
 	spare := hostFree - min(maxHostReserve, hostSize/4)
-	extra := min(headroom-free, (spare-free)/2) / growthStep * growthStep
+	extra := min(headroom-free, max((spare-free)/2, min(spare, leastHeadroom-free))) / growthStep * growthStep
 	if extra <= 0 {
 		return nil
 	}
