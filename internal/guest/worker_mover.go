@@ -108,10 +108,10 @@ func (m workerMover) openLimited(files uploadTarget) (int, error) {
 func relayChunk(l *link, body io.Reader) error {
 	buffer := transferBuffers.Get().(*[transferBufferBytes]byte)
 	defer transferBuffers.Put(buffer)
-	switch n, err := fill(buffer[:], body); err { //nolint:errorlint // a wrapped EOF is a broken upload
+	switch n, err := fill(buffer[:], body); err {
 	case nil:
 		return l.send(dataFrame, buffer[:n], noFile)
-	case io.EOF:
+	case io.EOF: //nolint:errorlint // a wrapped EOF is a broken upload
 		return l.send(lastFrame, buffer[:n], noFile)
 	default:
 		return l.sendOutcome(err, nil, noFile)
