@@ -232,7 +232,7 @@ func (i *Images) clear(ctx context.Context, shelf string) error {
 			continue
 		}
 		// An image whose record was lost stays for as long as it has clones.
-		if err := destroy(ctx, dataset); err != nil && !says(err, "dependent clones") {
+		if err := destroy(ctx, dataset); err != nil && !errors.Is(err, errInUse) {
 			return err
 		}
 		i.config.Reached("destroy draft")

@@ -175,21 +175,10 @@ func (i *Images) Remove(ctx context.Context, digest string) error {
 			return err
 		}
 		// The snapshot goes first, so that a refusal loses nothing.
-		if err := destroyImage(ctx, record.dataset()); err != nil {
-			return err
+		if err := destroy(ctx, record.dataset()); err != nil {
+			return fmt.Errorf("deleting image %s: %w", digest, err)
 		}
 		i.config.Reached("destroy image")
 	}
 	return os.RemoveAll(entry)
-}
-
-func destroyImage(ctx context.Context, dataset string) error {
-	err := destroy(ctx, dataset)
-	if failure, ok := errors.AsType[*toolError](err); ok && says(err, "dependent clones") {
-		// ZFS goes on to advise -R, which would destroy those disks.
-		_, clones, _ := strings.Cut(failure.stderr, "datasets:")
-		return fmt.Errorf("the image in %s is in use: first delete the sandboxes, or purge the installations, that have these disks: %s",
-			dataset, strings.Join(strings.Fields(clones), " "))
-	}
-	return err
 }

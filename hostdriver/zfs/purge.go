@@ -96,7 +96,7 @@ func (i *Images) purge(ctx context.Context) error {
 			return errForeign(dataset)
 		}
 	}
-	if err := destroyImage(ctx, shelf); err != nil {
+	if err := destroy(ctx, shelf); err != nil {
 		return err
 	}
 	i.config.Reached("destroy image dataset")

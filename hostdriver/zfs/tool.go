@@ -24,6 +24,8 @@ const (
 
 const busyPatience = 30 * time.Second
 
+var errInUse = errors.New("is in use")
+
 // toolError is a failure of zfs or zpool, in the tool's own words.
 type toolError struct {
 	stderr string
@@ -153,7 +155,12 @@ func destroy(ctx context.Context, name string) error {
 		}
 		return plain(filesystem(name).Destroy(flags))
 	})
-	if isMissing(err) {
+	if failure, ok := errors.AsType[*toolError](err); ok && says(err, "dependent clones") {
+		// ZFS goes on to advise -R, which would destroy them.
+		_, clones, _ := strings.Cut(failure.stderr, "datasets:")
+		return fmt.Errorf("%s %w: first delete the sandboxes, or purge the installations, that have these clones of it: %s",
+			name, errInUse, strings.Join(strings.Fields(clones), " "))
+	} else if isMissing(err) {
 		return nil
 	}
 	return err

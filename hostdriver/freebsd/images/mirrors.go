@@ -27,7 +27,7 @@ func mirrorsFor(settings string) string {
 		}
 		url := has["url"]
 		switch {
-		case has["enabled"] != "yes":
+		case !strings.HasPrefix(has["enabled"], "yes"):
 			fmt.Fprintf(&unused, "%q: { enabled: no }\n", name)
 		// Snapshots of the base system are signed with the same keys.
 		case has["fingerprints"] == officialKeys && remotePattern.MatchString(url) && hideLogins(url) == url && !strings.Contains(url, "/base_"):
