@@ -57,7 +57,7 @@ func Run(ctx context.Context, open func() (hostdriver.Driver, error), image stri
 		return err
 	}
 	defer func() { _ = host.driver.Close() }()
-	for _, c := range slices.Concat(cases, onDriver(storageCases, nil)) {
+	for _, c := range slices.Concat(cases, onDriver(storageCases)) {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}

@@ -56,11 +56,11 @@ type storageTrial struct {
 }
 
 // onDriver fits the storage cases into the whole suite.
-func onDriver(list []storageCase, neighbour Neighbour) []testCase {
+func onDriver(list []storageCase) []testCase {
 	var fitted []testCase
 	for _, c := range list {
 		fitted = append(fitted, testCase{c.name, func(t *trial) {
-			c.run(&storageTrial{trial: t, neighbour: neighbour, store: func() Store { return t.driver }, reopen: func() error {
+			c.run(&storageTrial{trial: t, store: func() Store { return t.driver }, reopen: func() error {
 				return errors.Join(t.driver.Close(), t.connect(t.ctx))
 			}})
 		}})
@@ -70,6 +70,15 @@ func onDriver(list []storageCase, neighbour Neighbour) []testCase {
 
 // RunStorage reports the storage cases alone, for storage that has no driver around it.
 func RunStorage(ctx context.Context, open func() (Store, error), neighbour Neighbour, image string, report func(Result)) error {
+	return runOnStore(ctx, slices.Concat(storageCases, neighbourCases), open, neighbour, image, report)
+}
+
+// RunNeighbours reports the cases that Run lacks, because they need a second installation. The caller purges both.
+func RunNeighbours(ctx context.Context, open func() (Store, error), neighbour Neighbour, image string, report func(Result)) error {
+	return runOnStore(ctx, neighbourCases, open, neighbour, image, report)
+}
+
+func runOnStore(ctx context.Context, list []storageCase, open func() (Store, error), neighbour Neighbour, image string, report func(Result)) error {
 	store, err := openStore(ctx, open)
 	if err != nil {
 		return err
@@ -82,7 +91,10 @@ func RunStorage(ctx context.Context, open func() (Store, error), neighbour Neigh
 		}
 		return err
 	}
-	for _, c := range slices.Concat(storageCases, neighbourCases) {
+	for _, c := range list {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(ctx, casePatience)
 		t := &storageTrial{trial: &trial{host: &host{image: image}, ctx: ctx}, store: func() Store { return store }, reopen: reopen, neighbour: neighbour}

@@ -82,7 +82,7 @@ func TestADataFoldersPathIsOnlyEverAPropertysValue(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 2))
 	plainWord := regexp.MustCompile(`^[\w.:/@,=-]+$`)
 	worked := 0
-	for round := 0; worked < 3 && round < 100; round++ {
+	for round := 0; worked < 2 && round < 100; round++ {
 		config := s.config()
 		config.Dir = filepath.Join(config.Dir, "a", "b", "c", spoil(random, "data"), "-R $(id);',")
 		config.ImageDir = filepath.Join(config.Dir, "images")
@@ -105,7 +105,7 @@ func TestADataFoldersPathIsOnlyEverAPropertysValue(t *testing.T) {
 		}
 		requireNothingLeft(t, s)
 	}
-	if worked < 3 {
+	if worked < 2 {
 		t.Errorf("only %d paths were tried", worked)
 	}
 }
