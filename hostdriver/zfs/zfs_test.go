@@ -5,7 +5,6 @@ package zfs_test
 import (
 	"crypto/rand"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -26,8 +25,6 @@ const mebibyte = 1 << 20
 var server *zfsfuse.Server
 
 func TestMain(m *testing.M) {
-	// The tests mostly wait for zfs-fuse.
-	_ = flag.Set("test.parallel", "12")
 	var err error
 	if server, err = zfsfuse.Start(); err != nil {
 		fmt.Fprintln(os.Stderr, err)

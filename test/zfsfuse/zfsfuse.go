@@ -31,6 +31,9 @@ import (
 //go:embed zfs.sh
 var shim []byte
 
+// lockVariable names the file on which changes take turns.
+const lockVariable = "ZFSFUSE_LOCK"
+
 // Server is a running zfs-fuse. A process can have one at a time.
 type Server struct {
 	dir    string
@@ -61,7 +64,8 @@ func Start() (*Server, error) {
 	}
 	if err := errors.Join(
 		os.WriteFile(filepath.Join(s.dir, "zfs"), shim, 0o700),
-		os.Setenv("ZFSFUSE_ZFS", tool), os.Setenv("ZFSFUSE_LOG", s.log()), os.Setenv("PATH", s.dir+":"+s.path),
+		os.Setenv("ZFSFUSE_ZFS", tool), os.Setenv("ZFSFUSE_LOG", s.log()), os.Setenv(lockVariable, filepath.Join(s.dir, "lock")),
+		os.Setenv("PATH", s.dir+":"+s.path),
 	); err != nil {
 		return nil, err
 	}
@@ -147,6 +151,9 @@ func (p Pool) Destroy() error {
 
 // Run runs a tool, and returns its trimmed output.
 func Run(command ...string) (string, error) {
+	if command[0] == "zpool" {
+		command = append([]string{"flock", "--close", os.Getenv(lockVariable)}, command...)
+	}
 	out, err := exec.Command(command[0], command[1:]...).CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s", strings.Join(command, " "), err, out)
