@@ -10,6 +10,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/google/nftables/userdata"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
@@ -32,6 +33,8 @@ type ruleset struct {
 	gateway       netip.Addr
 	resolverPorts map[byte]uint16
 	separate      separate
+	// wholeAt is the generation at which the table was last seen whole.
+	wholeAt string
 }
 
 type chain struct {
@@ -133,7 +136,11 @@ func keepApart(family byte, names []string) (rules []namedRule) {
 }
 
 // ensure replaces the table in one transaction if it is not whole, or if forced.
-func (r ruleset) ensure(force bool) (changed bool, err error) {
+func (r *ruleset) ensure(force bool) (changed bool, err error) {
+	now, err := generation()
+	if err != nil || !force && now == r.wholeAt {
+		return false, err
+	}
 	conn, err := nftables.New(nftables.AsLasting())
 	if err != nil {
 		return false, err
@@ -146,6 +153,7 @@ func (r ruleset) ensure(force bool) (changed bool, err error) {
 		return err != nil || len(rules) != len(c.rules)
 	}
 	if !force && !slices.ContainsFunc(chains, damaged) {
+		r.wholeAt = now
 		return false, nil
 	}
 	// Adding first makes the deletion succeed whether or not the table exists.
@@ -168,6 +176,18 @@ func (r ruleset) ensure(force bool) (changed bool, err error) {
 		}
 	}
 	return true, conn.Flush()
+}
+
+// generation changes with every change to any table, and costs far less to read than our rules do.
+func generation() (string, error) {
+	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
+	request.AddData(&nl.Nfgenmsg{})
+	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	if err != nil {
+		return "", err
+	}
+	// The header and the first attribute, which is the number. The rest names the caller.
+	return string(replies[0][:nl.SizeofNfgenmsg+8]), nil
 }
 
 func (r ruleset) remove() error {
