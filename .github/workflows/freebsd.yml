@@ -60,7 +60,7 @@ jobs:
           set -euo pipefail
           sudo coppice doctor --self-test --data-dir /var/db/coppice-pool/data 2>&1 | tee self-test.txt
 
-      - name: Check that a sandbox outlives a restart of the service
+      - name: Check that a sandbox outlives a restart of the service, and has DNS and NAT
         shell: cpa.sh {0}
         run: |
           set -eu
@@ -73,6 +73,7 @@ jobs:
           await coppice exec demo -- daemon -f sleep 3600
           sudo service coppice restart
           await coppice exec demo -- pgrep -x sleep
+          coppice exec demo -- curl --fail --silent --show-error --max-time 60 --output /dev/null https://www.freebsd.org/
           sudo service coppice stop
 
       # A step that fails copies nothing back.

@@ -32,7 +32,10 @@ func memoryIsLimited(t *trial) {
 }
 
 func processesAreLimited(t *trial) {
-	b := t.newBox(defaultLimits)
+	limits := defaultLimits
+	// FreeBSD counts shared pages once for each process.
+	limits.Memory *= 4
+	b := t.newBox(limits)
 	// The bomb is bounded, so that a missing limit cannot harm the host.
 	kill := b.background(`python3 -c '
 import os, time

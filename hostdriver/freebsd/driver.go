@@ -36,14 +36,17 @@ func New(config hostdriver.Config, host kernel.Kernel, images hostdriver.Images,
 	if err != nil {
 		return nil, err
 	}
-	return &driver{
+	d := &driver{
 		images: images, disks: disks, leases: leases,
 		runtime: newRuntime(config, host),
 		network: network.New(config, host, leases, filepath.Join(volatileDir(config), "links")),
-	}, nil
+	}
+	d.runtime.removeLink = d.network.RemoveLink
+	return d, nil
 }
 
-// volatileDir holds what describes running instances. Its path is short enough for a socket's, and a reboot empties it.
+// volatileDir holds what describes running instances. Its path is short enough for a socket's.
+// A reboot leaves its symbolic links, which the removal before each restart takes.
 func volatileDir(config hostdriver.Config) string {
 	return "/var/run/coppice-" + string(config.Installation)
 }

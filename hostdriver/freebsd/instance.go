@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,6 +23,8 @@ type instance struct {
 	// Unlike a process id, it cannot come to mean another process.
 	lifeline net.Conn
 	done     chan struct{}
+	// memoryLimit is 0 for an adopted instance until its limits are set.
+	memoryLimit atomic.Int64
 }
 
 // track watches an instance's agent. It fails with ErrNotFound if nothing holds the agent's socket.
@@ -71,12 +74,13 @@ func (i *instance) SetLimits(ctx context.Context, limits hostdriver.Limits) erro
 	if usage.Memory > limits.Memory && !i.hasMemoryLimit(limits.Memory) {
 		return hostdriver.ErrMemoryInUse
 	}
+	i.memoryLimit.Store(limits.Memory)
 	return i.runtime.setLimits(i.id, limits)
 }
 
 func (i *instance) hasMemoryLimit(bytes int64) bool {
 	rules, _ := query(i.runtime.host.RctlGetRules, "jail:"+i.runtime.name(i.id))
-	return slices.Contains(rules, backstopRule(i.runtime.name(i.id), bytes))
+	return slices.Contains(rules, pageOutRule(i.runtime.name(i.id), bytes))
 }
 
 // Usage has whole seconds of processor time. ZFS's cache is the host's, so none is the jail's.

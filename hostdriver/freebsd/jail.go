@@ -1,6 +1,7 @@
 package freebsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -75,12 +76,17 @@ func (r *runtime) findJail(id hostdriver.ID) (int, error) {
 }
 
 // removeJail has the kernel kill the jail's processes. It lingers as dying until nothing refers to it.
-func (r *runtime) removeJail(id hostdriver.ID) error {
+func (r *runtime) removeJail(ctx context.Context, id hostdriver.ID) error {
 	jid, err := r.findJail(id)
 	if errors.Is(err, hostdriver.ErrNotFound) {
 		return nil
 	}
 	if err != nil {
+		return err
+	}
+	// Its end would return to the host under any name that root inside gave it. pf knows interfaces
+	// by name, so one that is named as the uplink would take the uplink's place.
+	if err := r.removeLink(ctx, id); err != nil {
 		return err
 	}
 	// EINVAL means that it has gone meanwhile.

@@ -40,7 +40,14 @@ func limitRules(name string, limits hostdriver.Limits) []string {
 		rule(jail, "pcpu:deny", max(limits.MilliCPU/10, 1)),
 		rule(jail, "maxproc:deny", limits.Processes+agentProcesses),
 		rule(jail, "nthr:deny", limits.Processes+agentThreads),
-		backstopRule(name, limits.Memory),
+		pageOutRule(name, limits.Memory),
+		// These tables are the whole host's.
+		rule(jail, "openfiles:deny", 65536),
+		rule(jail, "pseudoterminals:deny", 128),
+		rule(jail, "shmsize:deny", limits.Memory/2),
+		rule(jail, "nshm:deny", 32),
+		rule(jail, "nsem:deny", 256),
+		rule(jail, "nmsgq:deny", 8),
 	}
 	forOneCommand := limits.Processes - max(limits.Processes/8, 4)
 	for _, class := range classesOf(name) {
@@ -53,9 +60,9 @@ func limitRules(name string, limits hostdriver.Limits) []string {
 	return rules
 }
 
-// backstopRule holds for processes that root inside has moved out of their login class.
-func backstopRule(name string, memory int64) string {
-	return "jail:" + name + ":memoryuse:sigkill=" + strconv.FormatInt(memory+memory/4, 10)
+// pageOutRule fails no allocation. It holds for processes that root inside has moved out of their login class.
+func pageOutRule(name string, memory int64) string {
+	return "jail:" + name + ":memoryuse:deny=" + strconv.FormatInt(overshootOf(memory), 10)
 }
 
 // subjectsOf are those that an instance's rules belong to.
@@ -69,8 +76,8 @@ func subjectsOf(name string) []string {
 
 // setLimits relies on a deny rule replacing the one before. Signal rules pile up, so the old ones go first.
 func (r *runtime) setLimits(id hostdriver.ID, limits hostdriver.Limits) error {
-	for _, subject := range subjectsOf(r.name(id)) {
-		if err := r.removeRules(subject + ":memoryuse:sigkill"); err != nil {
+	for _, class := range classesOf(r.name(id)) {
+		if err := r.removeRules("loginclass:" + class + ":memoryuse:sigkill"); err != nil {
 			return err
 		}
 	}

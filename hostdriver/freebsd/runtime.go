@@ -20,19 +20,21 @@ const dyingPatience = 5 * time.Second
 
 // runtime runs instances as jails.
 type runtime struct {
-	config hostdriver.Config
-	host   kernel.Kernel
+	config     hostdriver.Config
+	host       kernel.Kernel
+	removeLink func(context.Context, hostdriver.ID) error
 
 	// Set by setup.
-	guestDir string
-	memory   int64
+	guestDir     string
+	memory       int64
+	stopWatching func()
 
 	mu      sync.Mutex
 	handles map[hostdriver.ID]*instance
 }
 
 func newRuntime(config hostdriver.Config, host kernel.Kernel) *runtime {
-	return &runtime{config: config, host: host, handles: map[hostdriver.ID]*instance{}}
+	return &runtime{config: config, host: host, stopWatching: func() {}, handles: map[hostdriver.ID]*instance{}}
 }
 
 // socketPath lies outside the jail, where no tenant can replace it.
@@ -56,6 +58,9 @@ func (r *runtime) setup(ctx context.Context) error {
 		return err
 	}
 	r.memory = hostdriver.MemoryForInstances(physical)
+	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
+	r.stopWatching = stop
+	go r.endOvershoots(watching)
 	return errors.Join(os.MkdirAll(r.socketPath(""), 0o700), os.MkdirAll(r.rootLink(""), 0o700), r.installGuest(), ensureDevfsRules(ctx, r.host))
 }
 
@@ -77,12 +82,12 @@ func (r *runtime) Adopt(ctx context.Context, id hostdriver.ID) (hostdriver.Insta
 	return adopted, nil
 }
 
-func (r *runtime) Kill(_ context.Context, id hostdriver.ID) error {
-	return r.removeJail(id)
+func (r *runtime) Kill(ctx context.Context, id hostdriver.ID) error {
+	return r.removeJail(ctx, id)
 }
 
 func (r *runtime) Destroy(ctx context.Context, id hostdriver.ID) error {
-	if err := r.removeJail(id); err != nil {
+	if err := r.removeJail(ctx, id); err != nil {
 		return err
 	}
 	r.mu.Lock()
@@ -144,6 +149,7 @@ func (r *runtime) Room(context.Context) error {
 }
 
 func (r *runtime) close() {
+	r.stopWatching()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, handle := range r.handles {

@@ -67,6 +67,7 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 	if err != nil {
 		return nil, err
 	}
+	started.memoryLimit.Store(spec.Limits.Memory)
 	return started, nil
 }
 

@@ -23,11 +23,19 @@ secrets, and works whether or not the daemon runs.`,
 		Example: `  coppice diagnose
   coppice diagnose --sandbox demo --since 5m
   coppice diagnose --ip 192.168.1.10`,
-		Args: cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("diagnose takes only flags, such as --sandbox %q", args[0])
+			}
+			return nil
+		},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			// An unset shell variable must not turn into every sandbox.
 			if options.Sandbox = withoutKind(options.Sandbox); options.Sandbox == "" && cmd.Flags().Changed("sandbox") {
 				return errors.New("--sandbox is empty: give a sandbox's name or id")
+			}
+			if options.Sandbox == "" && cmd.Flags().Changed("namespace") {
+				return errors.New("--namespace goes with --sandbox")
 			}
 			if cmd.Flags().Changed("ip") {
 				if options.IP, err = netip.ParseAddr(ip); err != nil {

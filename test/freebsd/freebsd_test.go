@@ -80,15 +80,19 @@ func newMachine(t *testing.T) *machine {
 	t.Helper()
 	host, err := model.New(model.Options{Usr: userland})
 	must(t, err)
-	t.Cleanup(func() { must(t, host.Close()) })
 	m := &machine{Host: host, t: t, config: hostdriver.Config{
 		Installation: hostdriver.NewID(), Dir: filepath.Join(t.TempDir(), "host"), ImageDir: imageDir, Dataset: pool.Name + "/coppice",
 		GuestBinary: harness.Path("bin", "coppice-guest"), Subnet4: subnet4, Subnet6: subnet6,
 	}}
 	must(t, os.Mkdir(m.config.Dir, 0o700))
-	m.loadRuleset(shippedRuleset(t))
-	m.tool("pfctl", "-e")
+	t.Cleanup(func() { must(t, m.Close()) })
+	m.startFirewall()
 	return m
+}
+
+func (m *machine) startFirewall() {
+	m.loadRuleset(shippedRuleset(m.t))
+	m.tool("pfctl", "-e")
 }
 
 func shippedRuleset(t *testing.T) string {

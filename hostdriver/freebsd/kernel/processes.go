@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // processes is the part of Native that needs no system call of FreeBSD's own.
@@ -14,7 +15,8 @@ type processes struct{}
 
 func (processes) Run(ctx context.Context, stdin string, command ...string) (Output, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	var stdout, stderr strings.Builder
+	var stdout, stderr boundedText
+	cmd.WaitDelay = time.Second
 	// Nothing of the operator's environment may change what a tool prints.
 	cmd.Env = []string{"PATH=/sbin:/bin:/usr/sbin:/usr/bin", "LC_ALL=C"}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
@@ -24,6 +26,19 @@ func (processes) Run(ctx context.Context, stdin string, command ...string) (Outp
 	}
 	return Output{Stdout: stdout.String(), Stderr: stderr.String()}, err
 }
+
+// boundedText is needed because a tool that enters a jail is in the hands of its root.
+type boundedText struct{ text strings.Builder }
+
+func (b *boundedText) Write(data []byte) (int, error) {
+	const most = 128 << 20
+	if b.text.Len()+len(data) > most {
+		return 0, errors.New("the tool printed too much")
+	}
+	return b.text.Write(data)
+}
+
+func (b *boundedText) String() string { return b.text.String() }
 
 func (processes) Spawn(path string, env []string, files []*os.File) (func(), error) {
 	process, err := os.StartProcess(path, []string{"coppice-guest"}, &os.ProcAttr{

@@ -15,7 +15,10 @@ import (
 // enoughAnchors leaves the owner room beside one for each slot.
 const enoughAnchors = hostdriver.MaxSlots + 512
 
-var anchorLimit = regexp.MustCompile(`(?m)^anchors\s+hard limit\s+(\d+)`)
+var (
+	anchorLimit  = regexp.MustCompile(`(?m)^anchors\s+hard limit\s+(\d+)`)
+	largeReceive = regexp.MustCompile(`[<,]LRO[,>]`)
+)
 
 // Checks looks at what the sandboxes' network needs, and changes nothing.
 func Checks(ctx context.Context, host kernel.Kernel) []hostdriver.Check {
@@ -35,6 +38,8 @@ func Checks(ctx context.Context, host kernel.Kernel) []hostdriver.Check {
 		hostdriver.NewCheck("pf's anchor limit", firewall.checkAnchorLimit(ctx),
 			fmt.Sprintf("put `set limit anchors %d` at the top of /etc/pf.conf, %s", enoughAnchors, reload)).AsAdvice(),
 		hostdriver.NewCheck("uplink", uplinkErr, "sysrc defaultrouter=ADDRESS && service routing restart").AsAdvice(),
+		hostdriver.NewCheck("uplink's offloads", checkOffloads(ctx, host, uplink4.name),
+			fmt.Sprintf("ifconfig %s -lro, and add -lro to its line in /etc/rc.conf; if downloads still crawl on vtnet, -rxcsum too", uplink4.name)).AsAdvice(),
 		resolver.Check(),
 	}
 	for _, name := range forwardingSettings(uplink6.name != "") {
@@ -54,6 +59,17 @@ func (p pf) checkAnchorLimit(ctx context.Context) error {
 		if limit, _ := strconv.Atoi(match[1]); limit < enoughAnchors {
 			return fmt.Errorf("it is %d, and each sandbox needs one", limit)
 		}
+	}
+	return err
+}
+
+func checkOffloads(ctx context.Context, host kernel.Kernel, uplink string) error {
+	if uplink == "" {
+		return nil
+	}
+	found, err := describe(ctx, host, uplink)
+	if len(found) > 0 && largeReceive.MatchString(found[0].options) {
+		return errors.New("LRO is on, with which some drivers forward very slowly")
 	}
 	return err
 }

@@ -14,13 +14,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 )
 
 const (
-	linkPrefix = hostdriver.LinkPrefix
+	linkPrefix    = hostdriver.LinkPrefix
+	setUpPatience = 20 * time.Second
 	// The link-local addresses of a link's ends.
 	hostEnd6, jailEnd6 = "fe80::1", "fe80::2"
 )
@@ -62,35 +64,46 @@ func (n *Network) loadFilter(ctx context.Context, link hostdriver.Link) error {
 	return nil
 }
 
-// Attach loads the anchor before there is a link, and records the link last, so that the record stands for a finished one.
-func (n *Network) Attach(ctx context.Context, link hostdriver.Link) ([]netip.Addr, error) {
+// createEpair loads the anchor before there is a link. It returns the pair's name, and the uplinks that it was made for.
+func (n *Network) createEpair(ctx context.Context, link hostdriver.Link) (string, translation, error) {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
 	if n.closed != nil {
-		return nil, n.closed
+		return "", n.loaded, n.closed
 	}
 	if err := n.loadFilter(ctx, link); err != nil {
-		return nil, err
+		return "", n.loaded, err
 	}
 	n.config.Reached("load anchor")
 	// One command, so that no crash of ours leaves an epair that says nothing of its owner.
 	// devd leaves alone an interface that is up, and would otherwise configure it from rc.conf.
-	mtu := strconv.Itoa(n.loaded.linkMTU())
-	created, err := n.host.Run(ctx, "", "ifconfig", "epair", "create", "description", n.anchor(link.ID), "group", Group, "group", n.group(), "mtu", mtu, "up")
+	created, err := n.host.Run(ctx, "", "ifconfig", "epair", "create", "description", n.anchor(link.ID),
+		"group", Group, "group", n.group(), "mtu", strconv.Itoa(n.loaded.linkMTU()), "up")
 	if err != nil {
-		return nil, err
+		return "", n.loaded, err
 	}
 	epair := newEpair.FindStringSubmatch(created.Stdout)
 	if epair == nil {
-		return nil, fmt.Errorf("ifconfig named the new epair %q", created.Stdout)
+		return "", n.loaded, fmt.Errorf("ifconfig named the new epair %q", created.Stdout)
 	}
 	n.config.Reached("create link")
+	return epair[1], n.loaded, nil
+}
 
+// Attach records the link last, so that the record stands for a finished one.
+func (n *Network) Attach(ctx context.Context, link hostdriver.Link) ([]netip.Addr, error) {
+	epair, uplinks, err := n.createEpair(ctx, link)
+	if err != nil {
+		return nil, err
+	}
+	// At a repair, root inside can stop the tools that enter its jail. So they hold no lock, and have a deadline.
+	ctx, cancel := context.WithTimeout(ctx, setUpPatience)
+	defer cancel()
 	addresses := []netip.Addr{link.Slot.Address(n.config.Subnet4)}
-	if n.loaded.uplink6.name != "" {
+	if uplinks.uplink6.name != "" {
 		addresses = append(addresses, link.Slot.Address(n.config.Subnet6))
 	}
-	for _, command := range n.setUpCommands(link, epair[1], mtu, addresses) {
+	for _, command := range n.setUpCommands(link, epair, strconv.Itoa(uplinks.linkMTU()), addresses) {
 		if _, err := n.host.Run(ctx, "", command...); err != nil {
 			return nil, err
 		}
@@ -164,6 +177,24 @@ func (n *Network) Detach(ctx context.Context, id hostdriver.ID) error {
 	n.linksMu.Lock()
 	delete(n.links, id)
 	n.linksMu.Unlock()
+	if err := n.RemoveLink(ctx, id); err != nil {
+		return err
+	}
+	if err := n.pf.remove(ctx, n.anchor(id)); absent(err) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	n.config.Reached("remove anchor")
+	err := n.pf.killLabels(ctx, n.anchor(id), outboundLabel, dnsLabel, fromHostLabel)
+	if slot, leased := n.leases.Lookup(id); leased {
+		err = errors.Join(err, n.pf.killTranslated(ctx, slot.Address(n.config.Subnet4)), n.pf.killTranslated(ctx, slot.Address(n.config.Subnet6)))
+	}
+	return err
+}
+
+// RemoveLink destroys an instance's epair, and leaves its anchor and states to Detach.
+func (n *Network) RemoveLink(ctx context.Context, id hostdriver.ID) error {
 	name := n.linkName(id)
 	if _, err := n.host.InterfaceFlags(name); err != nil {
 		// It may not have been renamed yet.
@@ -177,17 +208,7 @@ func (n *Network) Detach(ctx context.Context, id hostdriver.ID) error {
 		return err
 	}
 	n.config.Reached("remove link")
-	if err := n.pf.remove(ctx, n.anchor(id)); absent(err) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	n.config.Reached("remove anchor")
-	err := n.pf.killLabels(ctx, n.anchor(id), outboundLabel, dnsLabel, fromHostLabel)
-	if slot, leased := n.leases.Lookup(id); leased {
-		err = errors.Join(err, n.pf.killTranslated(ctx, slot.Address(n.config.Subnet4)), n.pf.killTranslated(ctx, slot.Address(n.config.Subnet6)))
-	}
-	return err
+	return nil
 }
 
 // destroyEpair takes both ends. A jail's end would otherwise return to the host and stay there.

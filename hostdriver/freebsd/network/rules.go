@@ -19,7 +19,8 @@ const (
 
 	dnsTag = "coppice-dns"
 	// maxStates keeps one sandbox from filling the host's state table.
-	maxStates = 8192
+	maxStates    = 8192
+	maxDNSStates = 1024
 )
 
 // undeliverable are the addresses that would reach the host's own listeners without being its own.
@@ -83,7 +84,7 @@ func (f filter) String() string {
 		fmt.Fprintf(&rules, "%s quick on %s %s label \"%s:%s\"\n", action, f.link, match, f.label, label)
 	}
 	// A floating state would let a neighbour's forged packets past these rules.
-	stateful := fmt.Sprintf("keep state (if-bound, max %d)", maxStates)
+	stateful := func(most int) string { return fmt.Sprintf("keep state (if-bound, max %d)", most) }
 	const discovery = "inet6 proto icmp6 from any to { fe80::/10, ff02::/16 } icmp6-type { neighbrsol, neighbradv } no state"
 
 	add("pass", discovery, "discovery")
@@ -96,13 +97,13 @@ func (f filter) String() string {
 		add("block return in log", "all", "no-internet")
 		return rules.String()
 	}
-	add("pass in", "inet from any to 127.0.0.1 "+stateful+" tagged "+dnsTag, dnsLabel)
+	add("pass in", "inet from any to 127.0.0.1 "+stateful(maxDNSStates)+" tagged "+dnsTag, dnsLabel)
 	add("block return in log", "from any to (self)", "host")
 	closed := slices.Clone(undeliverable)
 	for _, prefix := range slices.Concat(hostdriver.PrivateRanges, []netip.Prefix{f.subnet4, f.subnet6}) {
 		closed = append(closed, prefix.String())
 	}
 	add("block return in log", "from any to { "+strings.Join(closed, ", ")+" }", "private")
-	add("pass in", "all "+stateful, outboundLabel)
+	add("pass in", "all "+stateful(maxStates), outboundLabel)
 	return rules.String()
 }

@@ -28,6 +28,8 @@ type described struct {
 	name, description string
 	mtu               int
 	members           []string
+	// options are the offloads that are on.
+	options string
 }
 
 func describe(ctx context.Context, host kernel.Kernel, args ...string) ([]described, error) {
@@ -37,6 +39,8 @@ func describe(ctx context.Context, host kernel.Kernel, args ...string) ([]descri
 		if head := interfaceHead.FindStringSubmatch(line); head != nil {
 			mtu, _ := strconv.Atoi(head[2])
 			all = append(all, described{name: head[1], mtu: mtu})
+		} else if options, found := strings.CutPrefix(line, "\toptions="); found && len(all) > 0 {
+			all[len(all)-1].options = options
 		} else if words := strings.Fields(line); len(all) > 0 && len(words) > 1 {
 			switch last := &all[len(all)-1]; words[0] {
 			case "description:":

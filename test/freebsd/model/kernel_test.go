@@ -190,13 +190,14 @@ func TestRctlReplacesDenialsAndPilesUpSignals(t *testing.T) {
 	} {
 		h.gives(h.RctlAddRule(kernel.CString(rule)), errno)
 	}
-	for _, rule := range []string{"maxproc:deny=1", "maxproc:deny=2", "memoryuse:sigkill=1", "memoryuse:sigkill=2"} {
-		h.gives(h.RctlAddRule(kernel.CString("jail:a:"+rule)), nil)
+	for _, rule := range []string{"jail:a:maxproc:deny=1", "jail:a:maxproc:deny=2", "loginclass:a:memoryuse:sigkill=1/jail", "loginclass:a:memoryuse:sigkill=2/jail"} {
+		h.gives(h.RctlAddRule(kernel.CString(rule)), nil)
 	}
-	h.holds("rctl jail:a:maxproc:deny=2", "rctl jail:a:memoryuse:sigkill=1", "rctl jail:a:memoryuse:sigkill=2")
-	h.gives(h.RctlGetRules(kernel.CString("jail:a"), make([]byte, 30)), kernel.ERANGE)
+	h.holds("rctl jail:a:maxproc:deny=2", "rctl loginclass:a:memoryuse:sigkill=1/jail", "rctl loginclass:a:memoryuse:sigkill=2/jail")
+	h.gives(h.RctlGetRules(kernel.CString("loginclass:a"), make([]byte, 30)), kernel.ERANGE)
 	h.gives(h.RctlRemoveRule(kernel.CString("jail:b")), kernel.ESRCH)
 	h.gives(h.RctlRemoveRule(kernel.CString("jail:")), nil)
+	h.gives(h.RctlRemoveRule(kernel.CString("loginclass:")), nil)
 	h.holds()
 	h.SetSysctl("kern.racct.enable", 0)
 	h.gives(h.RctlGetRacct(kernel.CString("jail:a"), make([]byte, 4096)), kernel.ENOSYS)

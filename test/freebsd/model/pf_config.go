@@ -96,11 +96,14 @@ func (p *parser) statement() {
 }
 
 func (p *parser) option() {
-	p.lacks("debug fail-policy fingerprints hostid keepcounters loginterface optimization reassemble require-order ruleset-optimization state-defaults syncookies timeout")
-	switch p.expect("skip", "limit", "block-policy", "state-policy") {
+	p.lacks("debug fail-policy fingerprints hostid keepcounters loginterface optimization require-order ruleset-optimization state-defaults syncookies timeout")
+	switch p.expect("skip", "reassemble", "limit", "block-policy", "state-policy") {
 	case "skip":
 		p.expect("on")
 		p.skipped = append(p.skipped, list(&p.scanner, p.interfaceName)...)
+	case "reassemble":
+		// SET REASSEMBLE yesno in sbin/pfctl/parse.y. Linux's connection tracking always does.
+		p.expect("yes")
 	case "limit":
 		list(&p.scanner, func() (name string) {
 			if name = p.word(); defaultLimits[name] == 0 {

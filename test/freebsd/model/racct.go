@@ -19,13 +19,18 @@ import (
 const unlimitedTasks = 4096
 
 // modelled is true for what cgroups enforce, and for memoryuse:deny, which only pages out (sys/vm/vm_swapout.c).
+// Limits on files, terminals and System V objects, and those of login classes on processes, are kept but not enforced.
 func (l limit) modelled() bool {
 	pair := l.resource + ":" + l.action
 	switch {
 	case l.subject != "jail" && l.subject != "loginclass":
 		return false
+	case l.subject == "jail" && pair == "memoryuse:sigkill":
+		// vm_daemon would signal every process that has grown, the agent too, and a cgroup picks only one.
+		return false
 	case l.per == "jail":
-		return hasWord("pcpu:deny maxproc:deny nthr:deny memoryuse:sigkill memoryuse:deny", pair)
+		return hasWord("pcpu:deny maxproc:deny nthr:deny memoryuse:sigkill memoryuse:deny "+
+			"openfiles:deny pseudoterminals:deny shmsize:deny nshm:deny nsem:deny nmsgq:deny", pair)
 	}
 	return l.per == "loginclass" && hasWord("maxproc:deny nthr:deny", pair)
 }
