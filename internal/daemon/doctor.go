@@ -100,18 +100,22 @@ func runCases(ctx context.Context, config hostdriver.Config, r *report) error {
 	}
 	passed, failed := 0, 0
 	image, err := selfTestImage(ctx, config, r.out)
+	report := func(result conformance.Result) {
+		if r.addCase(result, ctx.Err() != nil); result.Err == nil {
+			passed++
+		} else {
+			failed++
+			// A case may also fail by what it leaves behind.
+			look()
+			r.blame(result.Name)
+		}
+		caseBegan = time.Now()
+	}
 	if err == nil {
-		err = conformance.Run(ctx, open, image.Digest, func(result conformance.Result) {
-			if r.addCase(result, ctx.Err() != nil); result.Err == nil {
-				passed++
-			} else {
-				failed++
-				// A case may also fail by what it leaves behind.
-				look()
-				r.blame(result.Name)
-			}
-			caseBegan = time.Now()
-		})
+		err = conformance.Run(ctx, open, image.Digest, report)
+	}
+	if err == nil {
+		err = runNeighbourCases(ctx, config, image.Digest, report)
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -126,6 +130,18 @@ func runCases(ctx context.Context, config hostdriver.Config, r *report) error {
 	}
 	_, _ = fmt.Fprintf(r.out, "The self-test passed all %d cases.\n", passed)
 	return nil
+}
+
+// runNeighbourCases makes a second installation inside the self-test's folder, so that one purge finds both.
+func runNeighbourCases(ctx context.Context, config hostdriver.Config, image string, report func(conformance.Result)) error {
+	other, entry := selfTestConfig(config.Dir, hostdriver.NewID()), strings.TrimPrefix(image, "sha256:")
+	if err := errors.Join(os.MkdirAll(other.Dir, 0o700), os.MkdirAll(other.ImageDir, 0o700),
+		os.Symlink(filepath.Join(config.ImageDir, entry), filepath.Join(other.ImageDir, entry))); err != nil {
+		return err
+	}
+	return conformance.RunNeighbours(ctx,
+		func() (conformance.Store, error) { return openDriver(config) },
+		func() (conformance.Store, error) { return openDriver(other) }, image, report)
 }
 
 func selfTestImage(ctx context.Context, config hostdriver.Config, progress io.Writer) (hostdriver.Image, error) {
@@ -156,6 +172,9 @@ func selfTestConfig(hostDir string, id hostdriver.ID) hostdriver.Config {
 }
 
 func purgeSelfTest(ctx context.Context, config hostdriver.Config) error {
+	if err := purgeSelfTests(ctx, config.Dir); err != nil {
+		return err
+	}
 	driver, err := openDriver(config)
 	if err != nil {
 		return err
