@@ -27,6 +27,12 @@ linters:
     - nolintlint
     - nosprintfhostport
     - wastedassign
+  exclusions:
+    rules:
+      # Its successor takes an action and a related object, which our events do not have.
+      - path: controllers/controllers.go
+        linters: [staticcheck]
+        text: GetEventRecorderFor
   settings:
     errorlint:
       errorf: false # %v is how a cause is kept out of the chain

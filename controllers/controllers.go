@@ -27,7 +27,7 @@ const (
 
 // Register adds every controller to the manager. The host must have been given wakeups as its Waker.
 func Register(ctx context.Context, mgr manager.Manager, host *reconcilers.Host, wakeups *Wakeups) error {
-	events := mgr.GetEventRecorderFor("coppice") //nolint:staticcheck // `kubectl describe` reads core events
+	events := mgr.GetEventRecorderFor("coppice")
 	sandboxes := &sandboxController{client: mgr.GetClient(), host: host, events: events}
 	templates := &templateController{client: mgr.GetClient(), host: host, events: events}
 	wakeups.lookUpWaiting(sandboxes.waiting, templates.all)

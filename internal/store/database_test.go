@@ -16,7 +16,7 @@ func TestRestartsReplayALogLongerThanTheOneKeptInMemory(t *testing.T) {
 		}
 		client := d.client()
 		for i := 0; start == 0 && i < writes && err == nil; i++ {
-			_, err = client.KV.Put(t.Context(), "key", strconv.Itoa(i))
+			_, err = client.Put(t.Context(), "key", strconv.Itoa(i))
 		}
 		revision := d.revision()
 		_ = client.Close()

@@ -11,7 +11,7 @@ import (
 const native = true
 
 // Native is the running kernel.
-type Native struct{ processes }
+type Native struct{ Processes }
 
 var _ Kernel = Native{}
 

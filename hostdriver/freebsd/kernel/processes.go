@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// processes is the part of Native that needs no system call of FreeBSD's own.
-type processes struct{}
+// Processes is the part of Native that needs no system call of FreeBSD's own.
+type Processes struct{}
 
-func (processes) Run(ctx context.Context, stdin string, command ...string) (Output, error) {
+func (Processes) Run(ctx context.Context, stdin string, command ...string) (Output, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	var stdout, stderr boundedText
 	cmd.WaitDelay = time.Second
@@ -40,7 +40,7 @@ func (b *boundedText) Write(data []byte) (int, error) {
 
 func (b *boundedText) String() string { return b.text.String() }
 
-func (processes) Spawn(path string, env []string, files []*os.File) (func(), error) {
+func (Processes) Spawn(path string, env []string, files []*os.File) (func(), error) {
 	process, err := os.StartProcess(path, []string{"coppice-guest"}, &os.ProcAttr{
 		Dir: "/", Env: env, Files: files, Sys: &syscall.SysProcAttr{Setsid: true},
 	})
