@@ -97,8 +97,8 @@ func TestCommandInheritsNothingFromTheAgent(t *testing.T) {
 	status := a.stream("Start", object{"process": object{"cmd": "cat", "args": []string{"/proc/self/status"}}}).finish().stdout
 	contains(t, status, "Umask:\t0022\n")
 	contains(t, status, "SigBlk:\t0000000000000000\n")
-	// glibc's posix_spawn, which make uses, leaves its own signals 32 and 33 ignored, and no program can see that.
-	contains(t, strings.Replace(status, "SigIgn:\t000000018", "SigIgn:\t000000000", 1), "SigIgn:\t0000000000000000\n")
+	// glibc's posix_spawn, which make uses, leaves its private signal 32 ignored, and Go may not touch that one.
+	contains(t, strings.Replace(status, "SigIgn:\t000000008", "SigIgn:\t000000000", 1), "SigIgn:\t0000000000000000\n")
 	equal(t, a.run(`ls /proc/$$/fd; true`), "0\n1\n2\n")
 	equal(t, a.run(`echo "$`+agentVariable+`"`), "\n")
 }
