@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -77,8 +78,11 @@ func (l *link) dial(_ context.Context, _, address string) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.life, hostWait)
 	defer cancel()
 	conn, err := l.host.DialAgent(ctx, l.uid)
-	if err != nil || address == envdAddress {
-		return conn, err
+	if err != nil {
+		return nil, err
+	}
+	if address == envdAddress {
+		return replyFirst{conn}, nil
 	}
 	_, port, _ := net.SplitHostPort(address)
 	tunnel, err := openTunnel(ctx, conn, port)
@@ -86,6 +90,18 @@ func (l *link) dial(_ context.Context, _, address string) (net.Conn, error) {
 		_ = conn.Close()
 	}
 	return tunnel, err
+}
+
+// replyFirst lets the reading side report a closed connection. An agent that refuses a streamed request
+// replies and closes, and the transport would report a write that then fails in place of that reply.
+type replyFirst struct{ net.Conn }
+
+func (c replyFirst) Write(data []byte) (int, error) {
+	n, err := c.Conn.Write(data)
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		return len(data), nil
+	}
+	return n, err
 }
 
 // openTunnel turns a connection to the agent into one to a port of its sandbox.

@@ -67,8 +67,11 @@ testCurrent('streamed input arrives while its stream is open', async () => {
   }
   await input.close()
   await command.kill()
-  const astray = sandbox.commands.streamInput(999_999)
-  await eventually(() => assert.rejects(astray.send('a'), e2b.NotFoundError))
+  // The agent's refusal races the next write, so try it many times.
+  await Promise.all(Array.from({ length: 60 }, () => {
+    const astray = sandbox.commands.streamInput(999_999)
+    return eventually(() => assert.rejects(astray.send('a'), e2b.NotFoundError))
+  }))
 })
 
 test('a command outlives its client and takes another', async () => {
