@@ -56,7 +56,17 @@ linters:
           allow:
             - coppice.dev/coppice/hostdriver
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -87,10 +97,21 @@ linters:
           allow:
             - coppice.dev/coppice/apis
             - coppice.dev/coppice/hostdriver$
+            - coppice.dev/coppice/internal/netrules
             - coppice.dev/coppice/reconcilers
             - coppice.dev/coppice/internal/hostapi
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -108,7 +129,17 @@ linters:
             - coppice.dev/coppice/controllers
             - coppice.dev/coppice/reconcilers
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -122,8 +153,20 @@ linters:
             - coppice.dev/coppice/apis
             - coppice.dev/coppice/gateway
             - coppice.dev/coppice/internal/hostapi
+            - coppice.dev/coppice/internal/httppool
+            - coppice.dev/coppice/internal/portforward
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -139,7 +182,17 @@ linters:
             - coppice.dev/coppice/internal/admission
             - coppice.dev/coppice/internal/store
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -152,13 +205,29 @@ linters:
           allow:
             - coppice.dev/coppice/apis
             - coppice.dev/coppice/internal/admission
+            - coppice.dev/coppice/internal/netrules
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
+          deny: *ours
+        netrules:
+          list-mode: lax
+          files: ["${config-path}/internal/netrules/**", "!$test"]
+          allow: [coppice.dev/coppice/apis, coppice.dev/coppice/internal/netpolicy, coppice.dev/coppice/internal/secretref]
           deny: *ours
         guest:
           list-mode: lax
@@ -166,7 +235,17 @@ linters:
           allow:
             - coppice.dev/coppice/internal/guest
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail
@@ -176,10 +255,21 @@ linters:
         # Any room may import these, so they import no room.
         shared:
           list-mode: lax
-          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/container/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/jail/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
+          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/fastlane/**", "${config-path}/internal/httppool/**", "${config-path}/internal/portforward/**", "${config-path}/internal/wildcarddns/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/archive/**", "${config-path}/internal/bucket/**", "${config-path}/internal/container/**", "${config-path}/internal/diskimage/**", "${config-path}/internal/filetree/**", "${config-path}/internal/timetable/**", "${config-path}/internal/authority/**", "${config-path}/internal/egress/**", "${config-path}/internal/netpolicy/**", "${config-path}/internal/secretref/**", "${config-path}/internal/volumefiles/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/jail/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
           allow:
             - coppice.dev/coppice/internal/agentapi
+            - coppice.dev/coppice/internal/archive
+            - coppice.dev/coppice/internal/bucket
             - coppice.dev/coppice/internal/container
+            - coppice.dev/coppice/internal/diskimage
+            - coppice.dev/coppice/internal/filetree
+            - coppice.dev/coppice/internal/timetable
+            - coppice.dev/coppice/internal/authority
+            - coppice.dev/coppice/internal/egress
+            - coppice.dev/coppice/internal/httppool
+            - coppice.dev/coppice/internal/netpolicy
+            - coppice.dev/coppice/internal/secretref
+            - coppice.dev/coppice/internal/volumefiles
             - coppice.dev/coppice/internal/datadir
             - coppice.dev/coppice/internal/envd
             - coppice.dev/coppice/internal/jail

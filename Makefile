@@ -26,7 +26,9 @@ lint: bash ## Check Go (for Linux and FreeBSD), shell, TypeScript and workflows
 test: test-deps ## Run the tests, all but the slow suites
 	@hack/test
 
-test-full: test ## Also test on Debian 12's kernel, with cgroup v2 and systemd, in QEMU
+test-full: test ## Also crash every operation on state, try random policies, and test on Debian 12's kernel in QEMU
+	@hack/test ./test/faults
+	@hack/test-tagged
 	@hack/qemu-guest
 	@hack/test ./test/qemu
 

@@ -1,14 +1,18 @@
 package controllers
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "coppice.dev/coppice/apis/v1"
@@ -18,10 +22,20 @@ import (
 // maxMessageBytes keeps a tool's long output from making a status that the store refuses.
 const maxMessageBytes = 4096
 
+const maxNamedUsers = 5
+
+// ordinaryWaits are the reasons that deserve no warning.
+var ordinaryWaits = []string{
+	v1.ReasonBuilding, v1.ReasonInUse, v1.ReasonSourceNotReady, v1.ReasonRestoring, v1.ReasonRetrieving, v1.ReasonProbePending, v1.ReasonAwaitingUpload,
+	v1.ReasonAdopting,
+}
+
 // verdict is the outcome of one pass, from which the conditions and the requeue follow.
 type verdict struct {
 	// ready is whether the object can be used, which it may be while err says what is still amiss.
-	ready           bool
+	ready bool
+	// resting is whether it is rightly not ready, so that Ready keeps its own reason beside err.
+	resting         bool
 	reason, message string
 	err             error
 }
@@ -50,7 +64,7 @@ func (v verdict) apply(conditions *[]metav1.Condition, generation int64) {
 	}
 	if v.ready {
 		ready.Status = metav1.ConditionTrue
-	} else if problem != nil {
+	} else if problem != nil && !v.resting {
 		ready.Reason, ready.Message = problem.Reason, problem.Message
 	}
 	meta.SetStatusCondition(conditions, ready)
@@ -81,7 +95,7 @@ func (v verdict) announce(events record.EventRecorder, object client.Object, bef
 		}
 	}
 	kind := corev1.EventTypeWarning
-	if problem.Reason == v1.ReasonBuilding || problem.Reason == v1.ReasonInUse {
+	if !problem.Stalled && slices.Contains(ordinaryWaits, problem.Reason) {
 		kind = corev1.EventTypeNormal
 	}
 	events.Event(object, kind, problem.Reason, problem.Message)
@@ -93,4 +107,28 @@ func (v verdict) result() (reconcile.Result, error) {
 		return reconcile.Result{RequeueAfter: failure.RetryAfter}, nil
 	}
 	return reconcile.Result{}, v.err
+}
+
+// resultWithin also asks for a pass no later than the first of these times. Those that are 0 do not count.
+func (v verdict) resultWithin(ctx context.Context, times ...time.Duration) (reconcile.Result, error) {
+	result, err := v.result()
+	if slices.Max(times) == 0 {
+		return result, err
+	}
+	if err != nil {
+		// The queue's backoff could outlast them.
+		log.FromContext(ctx).Error(err, "reconciling")
+		result.RequeueAfter = time.Second
+	}
+	result.RequeueAfter = slices.Min(slices.DeleteFunc(append(times, result.RequeueAfter), func(after time.Duration) bool { return after == 0 }))
+	return result, nil
+}
+
+// inUseBy is why a deleted object stays.
+func inUseBy(users []string) *reconcilers.Failure {
+	slices.Sort(users)
+	if len(users) > maxNamedUsers {
+		users = append(users[:maxNamedUsers], "others")
+	}
+	return &reconcilers.Failure{Reason: v1.ReasonInUse, Message: "its deletion waits for those that use it; delete " + strings.Join(users, ", ")}
 }

@@ -4,11 +4,13 @@ package controllers
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -25,13 +27,36 @@ const (
 	lastRetry  = 30 * time.Second
 )
 
-// Register adds every controller to the manager. The host must have been given wakeups as its Waker.
-func Register(ctx context.Context, mgr manager.Manager, host *reconcilers.Host, wakeups *Wakeups) error {
-	events := mgr.GetEventRecorderFor("coppice")
-	sandboxes := &sandboxController{client: mgr.GetClient(), host: host, events: events}
+// Options configure the controllers.
+type Options struct {
+	// Host must have been given Wakeups as its Waker.
+	Host    *reconcilers.Host
+	Wakeups *Wakeups
+	// Secrets is what Host reads them through.
+	Secrets *Secrets
+	// PausedRetention is how long a sandbox stays paused before it is deleted. 0 is for ever.
+	PausedRetention time.Duration
+	// Step is told of each change that a crash could follow.
+	Step func(name string)
+}
+
+// Register adds every controller to the manager.
+func Register(ctx context.Context, mgr manager.Manager, options Options) error {
+	events, host, wakeups := recorderOf(mgr), options.Host, options.Wakeups
+	sandboxes := &sandboxController{
+		client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events, secrets: options.Secrets, pausedRetention: options.PausedRetention,
+	}
 	templates := &templateController{client: mgr.GetClient(), host: host, events: events}
+	snapshots := &snapshotController{client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events}
 	wakeups.lookUpWaiting(sandboxes.waiting, templates.all)
-	return errors.Join(sandboxes.register(ctx, mgr, wakeups), templates.register(mgr, wakeups))
+	return errors.Join(
+		sandboxes.register(ctx, mgr, wakeups), templates.register(mgr, wakeups), snapshots.register(ctx, mgr, wakeups),
+		registerVolumes(ctx, mgr, host, wakeups), registerSchedules(ctx, mgr, options.Step), registerPolicies(mgr, host),
+	)
+}
+
+func recorderOf(mgr manager.Manager) record.EventRecorder {
+	return mgr.GetEventRecorderFor("coppice")
 }
 
 func controllerOptions(workers int) controller.Options {
@@ -41,37 +66,35 @@ func controllerOptions(workers int) controller.Options {
 	}
 }
 
-// StoredUID returns the function by which a host asks the store whether a Sandbox exists.
-func StoredUID(store client.Reader) func(context.Context, types.NamespacedName) (types.UID, error) {
-	return func(ctx context.Context, key types.NamespacedName) (types.UID, error) {
-		var sandbox v1.Sandbox
-		err := store.Get(ctx, key, &sandbox)
-		return sandbox.UID, client.IgnoreNotFound(err)
-	}
-}
-
-// templateLookup finds a template in the namespace, or else a built-in. Its results must not be changed.
-func templateLookup(ctx context.Context, cache client.Reader) reconcilers.TemplateLookup {
-	return func(namespace, name string) (*v1.Template, error) {
-		var template v1.Template
-		for _, in := range []string{namespace, v1.BuiltinNamespace} {
-			err := cache.Get(ctx, types.NamespacedName{Namespace: in, Name: name}, &template, client.UnsafeDisableDeepCopy)
-			if err == nil && (in == namespace || template.IsBuiltin()) {
-				return &template, nil
-			}
-			if client.IgnoreNotFound(err) != nil {
-				return nil, err
-			}
-		}
-		return nil, nil
-	}
-}
-
 func removeFinalizer(ctx context.Context, store client.Client, object client.Object) error {
 	if !controllerutil.RemoveFinalizer(object, v1.Finalizer) {
 		return nil
 	}
-	return ignoreStale(store.Update(ctx, object))
+	return ignoreStale(writeFinalizers(ctx, store, object))
+}
+
+// writeFinalizers leaves the spec alone. An update would drop its empty fields, which admission may refuse as a change.
+func writeFinalizers(ctx context.Context, store client.Client, object client.Object) error {
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), "finalizers": object.GetFinalizers()},
+	})
+	if err != nil {
+		return err
+	}
+	return store.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+}
+
+// deleteUnchanged deletes an object unless it has been written since it was read.
+func deleteUnchanged(ctx context.Context, store client.Client, object client.Object) error {
+	return ignoreStale(store.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}))
+}
+
+// ignoreBusy passes over work that the host has under way, whose end brings another pass.
+func ignoreBusy(err error) error {
+	if errors.Is(err, reconcilers.ErrBusy) {
+		return nil
+	}
+	return err
 }
 
 // ignoreStale passes over a write that lost to a newer one, whose watch event brings another pass.

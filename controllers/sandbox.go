@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/record"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "coppice.dev/coppice/apis/v1"
-	"coppice.dev/coppice/internal/sandboxid"
 	"coppice.dev/coppice/reconcilers"
 )
 
@@ -27,36 +24,85 @@ const (
 	sandboxWorkers = 32
 	// templateIndex finds the sandboxes that have started from a template name, or with "" those yet to start.
 	templateIndex = "startedFrom"
+	// needsIndex finds the sandboxes that have yet to start from a snapshot name, or to be restored to it.
+	needsIndex = "needsSnapshot"
+	// forksIndex finds the sandboxes whose spec.snapshot is a name.
+	forksIndex = "spec.snapshot"
+
+	queuedRetry = time.Second
+	// snapshotWait is how soon a deleted sandbox looks again at the snapshots that were asked of it.
+	snapshotWait = 50 * time.Millisecond
 )
 
 type sandboxController struct {
-	client client.Client
-	host   *reconcilers.Host
-	events record.EventRecorder
+	client          client.Client
+	store           client.Reader
+	host            *reconcilers.Host
+	events          record.EventRecorder
+	secrets         *Secrets
+	pausedRetention time.Duration
 }
 
 func (c *sandboxController) register(ctx context.Context, mgr manager.Manager, wakeups *Wakeups) error {
-	if err := mgr.GetFieldIndexer().IndexField(ctx, &v1.Sandbox{}, templateIndex, func(object client.Object) []string {
-		if sandbox := object.(*v1.Sandbox); sandbox.Status.Instance != "" {
-			return []string{sandbox.Spec.Template}
-		}
-		return []string{""}
-	}); err != nil {
+	index := func(name string, values func(*v1.Sandbox) []string) error {
+		return mgr.GetFieldIndexer().IndexField(ctx, &v1.Sandbox{}, name, func(object client.Object) []string { return values(object.(*v1.Sandbox)) })
+	}
+	if err := errors.Join(index(templateIndex, startedFrom), index(needsIndex, snapshotsNeeded), index(forksIndex, forkedFrom), index(secretsIndex, secretsNamed)); err != nil {
 		return err
 	}
 	waiting := func(ctx context.Context, _ client.Object) []reconcile.Request { return c.waiting(ctx) }
+	needing := func(ctx context.Context, snapshot client.Object) []reconcile.Request {
+		return c.matching(ctx, client.InNamespace(snapshot.GetNamespace()), client.MatchingFields{needsIndex: snapshot.GetName()})
+	}
 	return builder.ControllerManagedBy(mgr).
 		For(&v1.Sandbox{}).
 		Watches(&v1.Template{}, handler.EnqueueRequestsFromMapFunc(waiting), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(waiting), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1.Snapshot{}, handler.EnqueueRequestsFromMapFunc(needing)).
+		WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.naming)).
 		WatchesRawSource(&wakeups.sandboxes).
 		WithOptions(controllerOptions(sandboxWorkers)).
 		Complete(c)
 }
 
+func startedFrom(sandbox *v1.Sandbox) []string {
+	switch {
+	case sandbox.Status.Instance == "":
+		return []string{""}
+	case sandbox.Spec.Template == "":
+		return nil
+	}
+	return []string{sandbox.Spec.Template}
+}
+
+func forkedFrom(sandbox *v1.Sandbox) []string {
+	if sandbox.Spec.Snapshot == "" {
+		return nil
+	}
+	return []string{sandbox.Spec.Snapshot}
+}
+
+func snapshotsNeeded(sandbox *v1.Sandbox) (names []string) {
+	if sandbox.DeletionTimestamp != nil {
+		return nil
+	}
+	if sandbox.Status.Instance == "" {
+		names = forkedFrom(sandbox)
+	}
+	if asked, done := sandbox.Spec.Restore, sandbox.Status.Restore; asked != nil && (done == nil || done.Restore != *asked) {
+		names = append(names, asked.Snapshot)
+	}
+	return names
+}
+
 // waiting lists the sandboxes that have yet to start.
 func (c *sandboxController) waiting(ctx context.Context) []reconcile.Request {
+	return c.matching(ctx, client.MatchingFields{templateIndex: ""})
+}
+
+func (c *sandboxController) matching(ctx context.Context, options ...client.ListOption) []reconcile.Request {
 	var list v1.SandboxList
-	if err := c.client.List(ctx, &list, client.MatchingFields{templateIndex: ""}, client.UnsafeDisableDeepCopy); err != nil {
+	if err := c.client.List(ctx, &list, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
 		log.FromContext(ctx).Error(err, "listing sandboxes")
 	}
 	requests := make([]reconcile.Request, len(list.Items))
@@ -74,87 +120,88 @@ func (c *sandboxController) Reconcile(ctx context.Context, request reconcile.Req
 	if err := c.host.ReleaseVanished(ctx, request.NamespacedName, sandbox.UID); err != nil || sandbox.UID == "" {
 		return reconcile.Result{}, err
 	}
-	if sandbox.DeletionTimestamp != nil {
+	deadline, limited := sandbox.Deadline()
+	expired := limited && !time.Now().Before(deadline)
+	switch {
+	case sandbox.DeletionTimestamp != nil:
 		return c.finalize(ctx, &sandbox)
-	}
-	if deadline, limited := sandbox.Deadline(); limited && !time.Now().Before(deadline) {
+	case c.staysPaused(&sandbox) && (!expired || sandbox.Status.Phase != v1.SandboxStopped):
+		return c.pause(ctx, &sandbox, expired)
+	case expired:
 		return reconcile.Result{}, c.expire(ctx, &sandbox)
 	}
-	return c.run(ctx, &sandbox)
+	var idleCheck time.Duration
+	if timeout := sandbox.Spec.Lifecycle.IdleTimeout; timeout != nil {
+		// Before the check, so that a request during it counts as having crossed the pause.
+		now := time.Now()
+		if idleCheck = c.host.UntilIdle(ctx, sandbox.UID, timeout.Duration); idleCheck == 0 && sandbox.Status.Pause == nil {
+			return reconcile.Result{}, c.announcePause(ctx, &sandbox, v1.PausedByIdleness, now)
+		}
+	}
+	return c.run(ctx, &sandbox, idleCheck)
 }
 
-func (c *sandboxController) run(ctx context.Context, sandbox *v1.Sandbox) (reconcile.Result, error) {
-	state, err := c.host.ReconcileSandbox(ctx, sandbox, templateLookup(ctx, c.client))
-	if errors.Is(err, reconcilers.ErrBusy) || ctx.Err() != nil {
-		return reconcile.Result{}, nil
+func (c *sandboxController) run(ctx context.Context, sandbox *v1.Sandbox, idleCheck time.Duration) (reconcile.Result, error) {
+	state, err := c.host.ReconcileSandbox(ctx, sandbox, templateLookup(ctx, c.client, c.store))
+	if result, waits := c.collect(ctx, sandbox, state, err); waits {
+		return result, nil
 	}
-	for _, notice := range state.Notices {
-		c.events.Event(sandbox, corev1.EventTypeWarning, notice.Reason, notice.Message)
-	}
-	outcome := verdict{ready: state.Running, reason: v1.ReasonRunning, message: "the sandbox takes commands", err: err}
+	outcome := verdict{ready: state.Ready, reason: v1.ReasonRunning, message: "the sandbox takes commands", err: err}
 	before := sandbox.Status.DeepCopy()
+	if state.Running {
+		endPause(sandbox)
+	}
 	observe(&sandbox.Status, state, outcome.problem())
-	deadline, limited := sandbox.Deadline()
+	var untilDeadline time.Duration
+	if deadline, limited := sandbox.Deadline(); limited {
+		untilDeadline = max(time.Until(deadline), time.Nanosecond)
+	}
 	if err := c.writeStatus(ctx, sandbox, before, outcome); err != nil {
 		return reconcile.Result{}, ignoreStale(err)
 	}
-
-	result, err := outcome.result()
-	if !limited {
-		return result, err
-	}
-	if err != nil {
-		// The queue's backoff could outlast the deadline.
-		log.FromContext(ctx).Error(err, "reconciling")
-		result.RequeueAfter = time.Second
-	}
-	if left := max(time.Until(deadline), time.Nanosecond); result.RequeueAfter == 0 || left < result.RequeueAfter {
-		result.RequeueAfter = left
-	}
-	return result, nil
+	return outcome.resultWithin(ctx, untilDeadline, idleCheck, state.Again)
 }
 
-// observe copies what the host has into status.
-func observe(status *v1.SandboxStatus, state reconcilers.SandboxState, problem *reconcilers.Failure) {
-	if state.Instance != "" {
-		status.Instance, status.TemplateRevision, status.Restarts = string(state.Instance), state.Revision, state.Restarts
-		status.StartedAt = new(metav1.NewMicroTime(state.StartedAt))
+// collect records the host's notices, and says whether the pass ends without a status because the host is still at work.
+func (c *sandboxController) collect(ctx context.Context, sandbox *v1.Sandbox, state reconcilers.SandboxState, err error) (reconcile.Result, bool) {
+	for _, notice := range state.Notices {
+		kind := corev1.EventTypeWarning
+		if notice.Expected() {
+			kind = corev1.EventTypeNormal
+		}
+		c.events.Event(sandbox, kind, notice.Reason, notice.Message)
 	}
-	status.Addresses = nil
-	for _, address := range state.Addresses {
-		status.Addresses = append(status.Addresses, address.String())
+	if errors.Is(err, reconcilers.ErrQueued) {
+		return reconcile.Result{RequeueAfter: queuedRetry}, true
 	}
-	switch {
-	case state.Running:
-		status.Phase, status.Resources = v1.SandboxRunning, state.Size.Resources()
-	case problem != nil && problem.Reason == v1.ReasonDiskLost:
-		status.Phase = v1.SandboxFailed
-	default:
-		status.Phase = v1.SandboxPending
-	}
+	return reconcile.Result{}, errors.Is(err, reconcilers.ErrBusy) || ctx.Err() != nil
 }
 
 // expire writes to the store before it touches the host. The write fails if the
 // timeout has just been extended, so an extension that was acknowledged always holds.
 func (c *sandboxController) expire(ctx context.Context, sandbox *v1.Sandbox) error {
-	if sandbox.Spec.Lifecycle.OnTimeout == v1.TimeoutDelete {
-		return ignoreStale(c.client.Delete(ctx, sandbox, client.Preconditions{UID: &sandbox.UID, ResourceVersion: &sandbox.ResourceVersion}))
+	switch sandbox.Spec.Lifecycle.OnTimeout {
+	case v1.TimeoutDelete:
+		return deleteUnchanged(ctx, c.client, sandbox)
+	case v1.TimeoutPause:
+		return c.announcePause(ctx, sandbox, v1.PausedByTimeout, time.Now())
 	}
 	before := sandbox.Status.DeepCopy()
-	sandbox.Status.Phase, sandbox.Status.Addresses = v1.SandboxStopped, nil
+	sandbox.Status.Published = c.host.EnforceRules(ctx, sandbox)
+	sandbox.Status.Phase, sandbox.Status.Addresses, sandbox.Status.Volumes = v1.SandboxStopped, nil, nil
 	outcome := verdict{err: &reconcilers.Failure{Reason: v1.ReasonExpired, Stalled: true,
 		Message: "its timeout has passed: delete it, or raise lifecycle.timeout to start it again on the same disk"}}
 	if err := c.writeStatus(ctx, sandbox, before, outcome); err != nil {
 		return ignoreStale(err)
 	}
-	if err := c.host.StopSandbox(ctx, sandbox.UID); !errors.Is(err, reconcilers.ErrBusy) {
-		return err
-	}
-	return nil
+	return ignoreBusy(c.host.StopSandbox(ctx, sandbox.UID))
 }
 
 // finalize writes status only if teardown fails, since each write costs the next create time.
 func (c *sandboxController) finalize(ctx context.Context, sandbox *v1.Sandbox) (reconcile.Result, error) {
+	if owed, err := owesSnapshot(ctx, c.client, c.host, sandbox); err != nil || owed {
+		return reconcile.Result{RequeueAfter: snapshotWait}, err
+	}
 	err := c.host.ReleaseSandbox(ctx, sandbox.UID)
 	if errors.Is(err, reconcilers.ErrBusy) {
 		return reconcile.Result{}, nil
@@ -163,7 +210,7 @@ func (c *sandboxController) finalize(ctx context.Context, sandbox *v1.Sandbox) (
 		return reconcile.Result{}, removeFinalizer(ctx, c.client, sandbox)
 	}
 	before := sandbox.Status.DeepCopy()
-	sandbox.Status.Phase, sandbox.Status.Addresses = v1.SandboxTerminating, nil
+	sandbox.Status.Phase, sandbox.Status.Addresses, sandbox.Status.Volumes = v1.SandboxTerminating, nil, nil
 	outcome := verdict{reason: v1.ReasonDeleting, message: "it has ended, and the object waits for other finalizers", err: err}
 	if err := c.writeStatus(ctx, sandbox, before, outcome); err != nil {
 		return reconcile.Result{}, ignoreStale(err)
@@ -172,26 +219,4 @@ func (c *sandboxController) finalize(ctx context.Context, sandbox *v1.Sandbox) (
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{}, removeFinalizer(ctx, c.client, sandbox)
-}
-
-// writeStatus completes the status, and writes it if it differs from before.
-func (c *sandboxController) writeStatus(ctx context.Context, sandbox *v1.Sandbox, before *v1.SandboxStatus, outcome verdict) error {
-	status := &sandbox.Status
-	status.ObservedGeneration = sandbox.Generation
-	status.SandboxID = sandboxid.Of(sandbox.Namespace, sandbox.Name, string(sandbox.UID))
-	status.Deadline = nil
-	if deadline, limited := sandbox.Deadline(); limited {
-		status.Deadline = new(metav1.NewMicroTime(deadline.Truncate(time.Microsecond)))
-	}
-	outcome.apply(&status.Conditions, sandbox.Generation)
-	if equality.Semantic.DeepEqual(before, status) {
-		return nil
-	}
-	// Left out, the store keeps them as they are, and need not decode and check them.
-	sandbox.ManagedFields = nil
-	if err := c.client.Status().Update(ctx, sandbox); err != nil {
-		return err
-	}
-	outcome.announce(c.events, sandbox, before.Conditions)
-	return nil
 }

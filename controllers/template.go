@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +25,6 @@ import (
 const (
 	templateWorkers = 2
 	builtinWarm     = 4
-	maxNamedUsers   = 5
 )
 
 type templateController struct {
@@ -125,13 +123,7 @@ func (c *templateController) finalize(ctx context.Context, template *v1.Template
 	if len(users) == 0 {
 		return removeFinalizer(ctx, c.client, template)
 	}
-	slices.Sort(users)
-	if len(users) > maxNamedUsers {
-		users = append(users[:maxNamedUsers], "others")
-	}
-	return ignoreStale(c.writeStatus(ctx, template, reconcilers.TemplateState{}, verdict{err: &reconcilers.Failure{
-		Reason: v1.ReasonInUse, Message: "its deletion waits for those that use it; delete " + strings.Join(users, ", "),
-	}}))
+	return ignoreStale(c.writeStatus(ctx, template, reconcilers.TemplateState{}, verdict{err: inUseBy(users)}))
 }
 
 // users names the sandboxes that started from the template and the templates whose source it is.

@@ -12,7 +12,7 @@ import (
 // Wakeups carries a host's news to the controllers' queues. News that comes
 // before a controller starts is dropped, since its first pass sees every object.
 type Wakeups struct {
-	sandboxes, templates wakeSource
+	sandboxes, templates, snapshots, volumes wakeSource
 }
 
 // WakeSandbox asks for a pass over one Sandbox.
@@ -23,6 +23,16 @@ func (w *Wakeups) WakeSandbox(key types.NamespacedName) {
 // WakeTemplate asks for a pass over one Template.
 func (w *Wakeups) WakeTemplate(key types.NamespacedName) {
 	w.templates.wake(reconcile.Request{NamespacedName: key})
+}
+
+// WakeSnapshot asks for a pass over one Snapshot.
+func (w *Wakeups) WakeSnapshot(key types.NamespacedName) {
+	w.snapshots.wake(reconcile.Request{NamespacedName: key})
+}
+
+// WakeVolume asks for a pass over one Volume.
+func (w *Wakeups) WakeVolume(key types.NamespacedName) {
+	w.volumes.wake(reconcile.Request{NamespacedName: key})
 }
 
 // ImagesChanged asks for a pass over every object that may wait for an image.

@@ -32,7 +32,10 @@ func refTo(object *v1.Sandbox) objectRef {
 
 // wasNeverHandedOver holds, at start-up, for a sandbox whose create request died with the last run.
 func wasNeverHandedOver(object *v1.Sandbox) bool {
-	return object.Labels[labelCreatedBy] == createdByGateway && object.Status.StartedAt == nil && object.DeletionTimestamp == nil
+	// A probe that has passed is tried again only after a restart or a change of spec.
+	reason := (&sandbox{Sandbox: object}).readyReason()
+	onFirstProbe := (reason == v1.ReasonProbePending || reason == v1.ReasonProbeFailed) && object.Generation == 1 && object.Status.Restarts == 0
+	return object.Labels[labelCreatedBy] == createdByGateway && (object.Status.StartedAt == nil || onFirstProbe) && object.DeletionTimestamp == nil
 }
 
 // writeContext outlives the client, since a write that is cut short may still land and nobody would know.

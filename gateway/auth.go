@@ -4,7 +4,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/subtle"
+	"encoding/base32"
 	"encoding/hex"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -63,9 +65,22 @@ func (k keyring) authenticate(r *http.Request) (caller, *apiError) {
 
 // accessToken follows from the UID, so it outlives restarts without being stored and dies with its object.
 func (k keyring) accessToken(uid types.UID) string {
+	return hex.EncodeToString(k.sign(string(uid)))
+}
+
+func (k keyring) trafficToken(uid types.UID) string {
+	return hex.EncodeToString(k.sign("traffic " + string(uid)))
+}
+
+// previewSignature has 120 bits in 24 characters of one case, with which the longest label has 62 of DNS's 63.
+func (k keyring) previewSignature(uid types.UID, port int, expires int64) string {
+	return strings.ToLower(base32.StdEncoding.EncodeToString(k.sign(fmt.Sprintf("preview %s %d %d", uid, port, expires))[:15]))
+}
+
+func (k keyring) sign(text string) []byte {
 	mac := hmac.New(sha256.New, k.tokenKey)
-	mac.Write([]byte(uid))
-	return hex.EncodeToString(mac.Sum(nil))
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
 }
 
 func (k keyring) mayReadMetrics(r *http.Request) bool {

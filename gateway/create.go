@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"time"
 
@@ -25,18 +27,6 @@ const (
 
 var errClientGone = refuse(statusClientGone, "the client went away")
 
-// createRequest has no "secure": every sandbox has an access token, and SDKs use one whenever they are given it.
-type createRequest struct {
-	TemplateID          string            `json:"templateID"`
-	Timeout             *int64            `json:"timeout"`
-	Metadata            map[string]string `json:"metadata"`
-	EnvVars             map[string]string `json:"envVars"`
-	AllowInternetAccess *bool             `json:"allow_internet_access"`
-	// MisspeltInternetAccess is how replies spell it. Ignoring it would leave the sandbox open.
-	MisspeltInternetAccess *bool `json:"allowInternetAccess"`
-	unsupportedOptions
-}
-
 func (g *Gateway) create(fallbackTimeout time.Duration) handler {
 	return func(c *gin.Context, who caller) *apiError {
 		arrived := time.Now()
@@ -51,7 +41,7 @@ func (g *Gateway) create(fallbackTimeout time.Duration) handler {
 		if earlier != nil {
 			return reply(c, http.StatusCreated, g.handleOf(earlier))
 		}
-		refusal = g.carryOut(c, creation)
+		refusal = g.carryOut(c, who, creation)
 		g.directory.end(creation, refusal == nil)
 		if refusal == nil {
 			g.meters.createDuration.Observe(time.Since(arrived).Seconds())
@@ -65,40 +55,44 @@ func (g *Gateway) objectFor(c *gin.Context, who caller, fallbackTimeout time.Dur
 	if refusal := readBody(c, &request); refusal != nil {
 		return nil, refusal
 	}
-	if refusal := request.refusal(); refusal != nil {
-		return nil, refusal
-	}
-	if request.MisspeltInternetAccess != nil {
-		return nil, badRequest("in a request, allowInternetAccess is spelt allow_internet_access")
-	}
-	timeout, refusal := seconds("timeout", request.Timeout, 1, fallbackTimeout)
+	asked, refusal := g.blueprintFor(c.Request.Context(), who, request, fallbackTimeout)
 	if refusal != nil {
 		return nil, refusal
 	}
-	template, refusal := g.resolveTemplate(c.Request.Context(), who, request.TemplateID)
-	if refusal != nil {
-		return nil, refusal
-	}
-	object := &v1.Sandbox{
+	object := newSandbox(who, asked)
+	return object, recordIdempotencyKey(c.Request, object, request.Labels)
+}
+
+func newSandbox(who caller, asked blueprint) *v1.Sandbox {
+	labels := map[string]string{labelCreatedBy: createdByGateway}
+	maps.Copy(labels, asked.labels)
+	return &v1.Sandbox{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: who.namespace,
 			Name:      sandboxid.New(who.namespace),
-			Labels:    map[string]string{labelCreatedBy: createdByGateway},
+			Labels:    labels,
 		},
-		Spec: v1.SandboxSpec{
-			Template:  template,
-			Env:       request.EnvVars,
-			Metadata:  request.Metadata,
-			Network:   v1.SandboxNetwork{AllowInternetAccess: request.AllowInternetAccess},
-			Lifecycle: v1.Lifecycle{Timeout: &metav1.Duration{Duration: timeout}, OnTimeout: v1.TimeoutDelete},
-		},
+		Spec: *asked.spec.DeepCopy(),
 	}
-	return object, recordIdempotencyKey(c.Request, object)
 }
 
 // carryOut ends with the client told of a Ready sandbox, or with no sandbox.
-func (g *Gateway) carryOut(c *gin.Context, creation *creation) *apiError {
+func (g *Gateway) carryOut(c *gin.Context, who caller, creation *creation) *apiError {
 	ctx := c.Request.Context()
+	batch, refusal := g.openBatch(ctx, who, 1, creation.object.Spec)
+	if refusal != nil {
+		return refusal
+	}
+	batch.mark(creation.object)
+	s, refusal := g.start(ctx, creation)
+	if refusal = cmp.Or(refusal, g.closeBatch(ctx, batch, []*sandbox{s})); refusal != nil {
+		return refusal
+	}
+	return reply(c, http.StatusCreated, g.handleOf(s))
+}
+
+// start ends with a Ready sandbox, or with none.
+func (g *Gateway) start(ctx context.Context, creation *creation) (*sandbox, *apiError) {
 	writing, cancel := writeContext(ctx)
 	err := g.client.Create(writing, creation.object)
 	cancel()
@@ -108,23 +102,19 @@ func (g *Gateway) carryOut(c *gin.Context, creation *creation) *apiError {
 			// The write may have landed all the same.
 			g.abandoned.Add(refTo(creation.object))
 		}
-		return refusal
+		return nil, spellNetwork(refusal, "network.", creation.object.Spec.Network)
 	}
 	s, refusal := g.awaitReady(ctx, creation)
-	if refusal == nil && ctx.Err() != nil {
-		refusal = errClientGone
-	}
 	if refusal != nil {
 		g.abandon(ctx, refTo(creation.object))
-		return refusal
 	}
-	return reply(c, http.StatusCreated, g.handleOf(s))
+	return s, spellNetwork(refusal, "network.", creation.object.Spec.Network)
 }
 
 func (g *Gateway) awaitReady(ctx context.Context, creation *creation) (*sandbox, *apiError) {
 	patience := time.NewTimer(g.createWait)
 	defer patience.Stop()
-	lastWord := "the controller has not reported on it"
+	lastWord, wasProbing := "the controller has not reported on it", false
 	for {
 		select {
 		case <-ctx.Done():
@@ -143,6 +133,16 @@ func (g *Gateway) awaitReady(ctx context.Context, creation *creation) (*sandbox,
 			if refusal := failureOf(s.Status.Conditions); refusal != nil {
 				return nil, refusal
 			}
+			if s.Status.Pause != nil {
+				return nil, refuse(http.StatusConflict, "the sandbox was paused before its readiness probe passed: give a longer timeout")
+			}
+			if s.readyReason() == v1.ReasonProbePending {
+				// The probe has a timeout of its own.
+				patience.Stop()
+			} else if wasProbing {
+				patience.Reset(g.createWait)
+			}
+			wasProbing = s.readyReason() == v1.ReasonProbePending
 			if progress := meta.FindStatusCondition(s.Status.Conditions, v1.ConditionReconciling); progress != nil {
 				lastWord = progress.Reason + ": " + progress.Message
 			}
@@ -154,10 +154,13 @@ func (g *Gateway) awaitReady(ctx context.Context, creation *creation) (*sandbox,
 func failureOf(conditions []metav1.Condition) *apiError {
 	if stalled := meta.FindStatusCondition(conditions, v1.ConditionStalled); stalled != nil && stalled.Status == metav1.ConditionTrue {
 		switch stalled.Reason {
-		case v1.ReasonTemplateNotFound:
+		case v1.ReasonTemplateNotFound, v1.ReasonSnapshotNotFound, v1.ReasonSandboxNotFound:
 			return &apiError{Code: http.StatusNotFound, Message: stalled.Message}
-		case v1.ReasonUnsupported, v1.ReasonInvalidSource:
+		case v1.ReasonUnsupported, v1.ReasonInvalidSource, v1.ReasonVolumeNotFound, v1.ReasonMountRefused, v1.ReasonFillFailed,
+			v1.ReasonSecretNotFound, v1.ReasonSecretUnusable, v1.ReasonRulesNotApplied, v1.ReasonPortUnavailable:
 			return &apiError{Code: http.StatusBadRequest, Message: stalled.Message}
+		case v1.ReasonProbeFailed:
+			return &apiError{Code: http.StatusInternalServerError, ErrorCode: "sandbox_probe_failed", Message: stalled.Message}
 		default:
 			return &apiError{Code: http.StatusInternalServerError, ErrorCode: "sandbox_create_refused", Message: stalled.Message}
 		}
@@ -167,7 +170,9 @@ func failureOf(conditions []metav1.Condition) *apiError {
 		case v1.ReasonHostFull:
 			// A retry is worth its cost: a sandbox that was just killed frees its room a moment later.
 			return &apiError{Code: http.StatusServiceUnavailable, ErrorCode: "sandbox_capacity_unavailable", Message: condition.Message, retry: true}
-		case v1.ReasonHostError:
+		case v1.ReasonColdStorageError:
+			return &apiError{Code: http.StatusServiceUnavailable, ErrorCode: "cold_storage_unavailable", Message: condition.Message, retry: true}
+		case v1.ReasonHostError, v1.ReasonCredentialsNotGiven, v1.ReasonRulesNotApplied:
 			return &apiError{Code: http.StatusInternalServerError, ErrorCode: "sandbox_create_failed", Message: condition.Message}
 		}
 	}

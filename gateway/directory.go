@@ -22,10 +22,9 @@ type sandbox struct {
 	link *link
 }
 
-// liveAt does not wait for the controller to act on a deadline.
+// liveAt holds for a paused sandbox too. It does not wait for the controller to act on a deadline.
 func (s *sandbox) liveAt(now time.Time) bool {
-	deadline, limited := s.Deadline()
-	return s.link != nil && (!limited || now.Before(deadline))
+	return s.link != nil && (!isOverdue(s.Sandbox, now) || s.isPaused(now))
 }
 
 func isRunning(object *v1.Sandbox) bool {
@@ -47,6 +46,10 @@ type directory struct {
 	host      hostapi.Host
 	keys      keyring
 	onAbandon func(objectRef)
+	// onOvertake is told of a pause that began over a request.
+	onOvertake func(*sandbox)
+	// changes is keyed by id.
+	changes signals
 
 	mu   sync.RWMutex
 	byID map[string]*sandbox
@@ -164,7 +167,8 @@ func (d *directory) disconnect() {
 
 func (d *directory) put(object *v1.Sandbox) {
 	next := &sandbox{Sandbox: object, id: idOf(object)}
-	if known := d.byID[next.id]; known == nil {
+	known := d.byID[next.id]
+	if known == nil {
 		next.token = d.keys.accessToken(object.UID)
 	} else if isOlder(object, known.Sandbox) {
 		return
@@ -179,7 +183,14 @@ func (d *directory) put(object *v1.Sandbox) {
 		next.link.sever()
 		next.link = nil
 	}
+	if next.link != nil {
+		next.link.public.allow(next.isPublic())
+	}
 	d.byID[next.id] = next
+	d.changes.notify(next.id)
+	if known != nil && known.Status.Pause == nil && next.overtookTraffic() {
+		go d.onOvertake(next)
+	}
 	if waiting := d.creations[next.id]; waiting != nil {
 		waiting.tell(next)
 	}
@@ -192,6 +203,7 @@ func (d *directory) remove(object *v1.Sandbox) {
 	}
 	delete(d.byID, id)
 	delete(d.condemned, object.UID)
+	d.changes.notify(id)
 	if waiting := d.creations[id]; waiting != nil {
 		waiting.gone = true
 		waiting.tell(nil)

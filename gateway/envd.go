@@ -93,15 +93,27 @@ func (x *exchange) serveEnvd() *apiError {
 	}
 
 	ctx := x.r.Context()
-	switch route {
-	case routeEnvdMetrics:
+	switch {
+	// Asking how a sandbox is doing neither wakes it nor keeps it awake.
+	case (route == routeEnvdMetrics || route == routeHealth) && x.isFrozen():
+		return x.absent()
+	case route == routeEnvdMetrics:
 		return x.serveEnvdMetrics()
-	case routeHealth:
+	case route == routeHealth:
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, x.gateway.healthWait)
 		defer cancel()
+	default:
+		leave, refusal := x.enter()
+		if refusal != nil {
+			x.resumeRefused = refusal.Code == http.StatusServiceUnavailable
+			return refusal
+		}
+		defer leave()
 	}
-	x.forward(ctx, &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { rewriteForEnvd(r, query, signed) }}, guardEnvdReply)
+	x.life = x.sandbox.link.life
+	rewrite := func(r *httputil.ProxyRequest) { rewriteForEnvd(r, query, signed) }
+	x.stream(ctx, func(request *http.Request) { x.forwardToAgent(request, rewrite) })
 	return nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"coppice.dev/coppice/internal/hostapi"
+	"coppice.dev/coppice/internal/httppool"
 )
 
 // A broken stream is routine and is reported to its client, so the proxy logs nothing.
@@ -27,6 +28,14 @@ type exchange struct {
 	// route labels the request in metrics.
 	route   string
 	sandbox *sandbox
+	// life ends when the sandbox dies, or what admitted the request no longer holds.
+	life context.Context
+	// startedAfresh is set if the request woke a sandbox that had kept no processes.
+	startedAfresh bool
+	// answered is set by enter, and is called when the reply begins.
+	answered func()
+	// resumeRefused is set if the agent was not reached because the host cannot resume the sandbox now.
+	resumeRefused bool
 
 	// uploading is true while the request has body left to read.
 	uploading atomic.Bool
@@ -58,16 +67,22 @@ func (x *exchange) refuse(refusal *apiError) {
 		_ = writeJSON(x.w, refusal.Code, map[string]string{"code": "unauthenticated", "message": refusal.Message})
 		return
 	}
+	if x.resumeRefused && x.abortCall(refusal.Message) {
+		return
+	}
+	if x.route == routePort && isGRPC(x.r) {
+		refusal.writeGRPC(x.w)
+		return
+	}
 	refusal.write(x.w)
 }
 
-// forward streams both ways at once through fixed buffers, so each side waits for the slower.
-// If the reply breaks off, the proxy panics with http.ErrAbortHandler and the client's connection drops.
-func (x *exchange) forward(ctx context.Context, proxy *httputil.ReverseProxy, guard func(http.Header)) {
-	link := x.sandbox.link
+// stream gives pass a copy of the request that ends with ctx or the exchange's life. pass copies both ways at once through
+// fixed buffers, so each side waits for the slower. If the reply breaks off, it panics with http.ErrAbortHandler.
+func (x *exchange) stream(ctx context.Context, pass func(*http.Request)) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(link.life, func() {
+	defer context.AfterFunc(x.life, func() {
 		cancel()
 		x.interrupt()
 	})()
@@ -83,38 +98,53 @@ func (x *exchange) forward(ctx context.Context, proxy *httputil.ReverseProxy, gu
 	}()
 
 	request := x.r.WithContext(ctx)
-	if request.ContentLength != 0 {
+	if request.Body = nil; request.ContentLength != 0 {
 		_ = http.NewResponseController(x.w).EnableFullDuplex() // HTTP/2 always is.
 		x.uploading.Store(true)
-		request.Body = &uploadBody{request.Body, &x.uploading}
+		request.Body = uploadBody{ctx, x}
 	}
-	proxy.Transport = roundTripFunc(func(out *http.Request) (*http.Response, error) {
-		// The proxy's own context would relay 1xx replies, unguarded and without end.
-		reply, err := link.transport.RoundTrip(out.WithContext(ctx))
-		if err != nil || x.to.ownOrigin && x.to.port != envdPort {
-			return reply, err
-		}
-		// Trailers come too late for the guard. They land in the original, which the proxy never sees.
-		bare := *reply
-		bare.Trailer = nil
-		return &bare, nil
-	})
-	proxy.ModifyResponse = func(reply *http.Response) error { return x.beginReply(reply, guard) }
-	proxy.ErrorHandler = func(_ http.ResponseWriter, _ *http.Request, err error) { x.refuse(x.explain(err)) }
-	proxy.BufferPool, proxy.ErrorLog = copyBuffers{}, silentLog
-	proxy.ServeHTTP(x.w, request)
+	pass(request)
 	completed = true
+}
+
+// forwardToAgent passes one request to the agent, and its reply back.
+func (x *exchange) forwardToAgent(request *http.Request, rewrite func(*httputil.ProxyRequest)) {
+	proxy := httputil.ReverseProxy{
+		Rewrite: rewrite, BufferPool: copyBuffers{}, ErrorLog: silentLog,
+		Transport: roundTripFunc(func(out *http.Request) (*http.Response, error) {
+			// The proxy's own context would relay 1xx replies, unguarded and without end.
+			reply, err := x.sandbox.link.transport.RoundTrip(out.WithContext(request.Context()))
+			if err != nil {
+				return nil, err
+			}
+			// Trailers come too late for the guard. They land in the original, which the proxy never sees.
+			bare := *reply
+			bare.Trailer = nil
+			return &bare, nil
+		}),
+		ModifyResponse: func(reply *http.Response) error { return x.beginReply(reply, guardEnvdReply) },
+		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { x.refuse(x.explain(err)) },
+	}
+	w := x.w
+	if standIn := newStandIn(x.w, x.r, x.isFrozen); standIn != nil {
+		w = standIn
+		defer standIn.stop()
+	}
+	proxy.ServeHTTP(w, request)
 }
 
 func (x *exchange) beginReply(reply *http.Response, guard func(http.Header)) error {
 	if reply.StatusCode == http.StatusSwitchingProtocols && reply.Request.Header.Get("Upgrade") == "" {
 		return errors.New("it switched protocols unasked")
 	}
-	if reply.StatusCode < http.StatusSwitchingProtocols {
+	if reply.StatusCode < http.StatusSwitchingProtocols || reply.StatusCode > 999 {
 		return errors.New("its status is not HTTP's")
 	}
+	if x.answered != nil {
+		x.answered()
+	}
 	guard(reply.Header)
-	reply.Header.Set("X-Accel-Buffering", "no")
+	reply.Header["X-Accel-Buffering"] = []string{"no"}
 	if x.uploading.Load() {
 		closeAfterReply(x.r, reply.Header)
 	}
@@ -145,10 +175,16 @@ func (x *exchange) interrupt() {
 func (x *exchange) explain(err error) *apiError {
 	id := x.sandbox.id
 	switch {
-	case x.gateway.hasDied(x.r.Context(), x.sandbox), errors.Is(err, hostapi.ErrNotRunning):
-		return sandboxGone(id)
+	case x.gateway.hasDied(x.r.Context(), x.sandbox), errors.Is(err, hostapi.ErrNotRunning), x.isFrozen():
+		return x.absent()
 	case errors.Is(err, errPortClosed):
 		return portNotOpen(x.to)
+	case errors.Is(err, httppool.ErrFull):
+		return refuse(http.StatusTooManyRequests, "sandbox %s already has %d open connections to its ports", id, maxPortConnections)
+	case errors.Is(context.Cause(x.life), errPreviewExpired):
+		return previewExpired(id)
+	case errors.Is(context.Cause(x.life), errMadePrivate):
+		return trafficTokenRefusal(id, "")
 	case x.sandbox.link.life.Err() != nil:
 		return refuse(http.StatusServiceUnavailable, "the server is shutting down; sandbox %s keeps running", id)
 	case x.r.Context().Err() != nil:
@@ -167,18 +203,29 @@ type roundTripFunc func(*http.Request) (*http.Response, error)
 
 func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// uploadBody notes the end of a request's body.
+// uploadBody notes the end of a request's body, and leaves it alone once the exchange has ended.
 type uploadBody struct {
-	io.ReadCloser
-	uploading *atomic.Bool
+	ctx context.Context
+	x   *exchange
 }
 
-func (b *uploadBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
+func (b uploadBody) Read(p []byte) (int, error) {
+	if err := b.ctx.Err(); err != nil {
+		return 0, err
+	}
+	n, err := b.x.r.Body.Read(p)
 	if err == io.EOF {
-		b.uploading.Store(false)
+		b.x.uploading.Store(false)
 	}
 	return n, err
+}
+
+// Close frees a Read that waits on an HTTP/2 client. With HTTP/1.1 it would itself wait for the rest.
+func (b uploadBody) Close() error {
+	if b.x.r.ProtoMajor == 1 {
+		return nil
+	}
+	return b.x.r.Body.Close()
 }
 
 const copyBufferBytes = 32 << 10

@@ -5,11 +5,13 @@ package gateway
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -33,6 +35,8 @@ type Options struct {
 	TokenKey []byte
 	// Domain is what SDKs put after "<port>-<id>." to name a sandbox's port.
 	Domain string
+	// Scheme is http or https, as clients reach the names under Domain.
+	Scheme string
 	// Ready says why the rest of the daemon cannot serve, if it cannot.
 	Ready func() error
 	// Metrics takes the gateway's own metrics, and is served at /metrics.
@@ -45,10 +49,14 @@ type Gateway struct {
 	reader client.Reader
 	host   hostapi.Host
 	domain string
+	scheme string
 	ready  func() error
 
 	keys      keyring
 	directory *directory
+	// snapshotChanges is keyed by namespace/name.
+	snapshotChanges signals
+	volumeChanges   signals
 	// synced is closed once the directory holds every sandbox of the store.
 	synced <-chan struct{}
 	// abandoned holds sandboxes of which no client was told, until they are deleted.
@@ -56,8 +64,12 @@ type Gateway struct {
 	meters    *meters
 	control   http.Handler
 
-	createWait time.Duration
-	healthWait time.Duration
+	// run tells this run of the daemon from earlier ones.
+	run string
+
+	createWait     time.Duration
+	healthWait     time.Duration
+	halfClosedWait time.Duration
 }
 
 // New makes a Gateway. It serves once the cache has synced.
@@ -69,24 +81,38 @@ func New(options Options) (*Gateway, error) {
 	if err != nil {
 		return nil, fmt.Errorf("register the gateway's metrics: %w", err)
 	}
+	if err := coordinationv1.AddToScheme(options.Client.Scheme()); err != nil {
+		return nil, err
+	}
 	g := &Gateway{
 		client:     options.Client,
 		reader:     options.Reader,
 		host:       options.Host,
 		domain:     options.Domain,
+		scheme:     options.Scheme,
 		ready:      options.Ready,
 		keys:       newKeyring(options.APIKey, options.TokenKey),
 		abandoned:  workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objectRef](100*time.Millisecond, time.Minute)),
 		meters:     meters,
+		run:        rand.Text(),
 		createWait: createWait,
 		healthWait: healthWait,
+
+		halfClosedWait: halfClosedWait,
 	}
 	g.directory = newDirectory(g.host, g.keys, g.abandoned.Add)
+	g.directory.onOvertake = g.undoPause
 	g.control = g.controlPlane(options.Metrics)
 
 	// Asking now spares the first create the wait for this informer.
 	if _, err := options.Cache.GetInformer(context.Background(), &v1.Template{}); err != nil {
 		return nil, fmt.Errorf("watch templates: %w", err)
+	}
+	if err := g.watchSnapshots(options.Cache); err != nil {
+		return nil, fmt.Errorf("watch snapshots: %w", err)
+	}
+	if err := g.watchVolumes(options.Cache); err != nil {
+		return nil, fmt.Errorf("watch volumes: %w", err)
 	}
 	if err := options.Cache.IndexField(context.Background(), &v1.Sandbox{}, indexByID, idsOf); err != nil {
 		return nil, fmt.Errorf("index sandboxes: %w", err)
@@ -107,6 +133,7 @@ func New(options Options) (*Gateway, error) {
 func (g *Gateway) Start(ctx context.Context) error {
 	defer g.directory.disconnect()
 	context.AfterFunc(ctx, g.abandoned.ShutDown)
+	go g.sweepBatches(ctx)
 	for g.deleteNextAbandoned(ctx) {
 	}
 	return nil

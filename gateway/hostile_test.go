@@ -29,6 +29,12 @@ type scriptedAgent struct {
 	answer func(request *http.Request, conn net.Conn)
 }
 
+func (scriptedAgent) Busy(string) func() { return func() {} }
+
+func (scriptedAgent) DialLoopback(context.Context, string, int) (net.Conn, error) {
+	return nil, errors.ErrUnsupported
+}
+
 func (a scriptedAgent) DialAgent(context.Context, string) (net.Conn, error) {
 	ours, theirs := net.Pipe()
 	go func() {
@@ -142,13 +148,41 @@ func TestAnAgentCannotSpeakForTheGatewaysOrigin(t *testing.T) {
 }
 
 func TestAPortCannotInstructAProxyOrSetTheGatewaysCookies(t *testing.T) {
-	r := newRig(t, func(request *http.Request, conn net.Conn) {
-		saying("HTTP/1.1 101 OK\r\n\r\n")(request, conn)
-		_, _ = http.ReadRequest(bufio.NewReader(conn))
-		saying("HTTP/1.1 204 OK\r\nX-Accel-Redirect: /planted\r\nSet-Cookie: planted=1\r\nX-Own: kept\r\n\r\n")(request, conn)
-	})
+	r := newRig(t, onPort(saying("HTTP/1.1 204 OK\r\nX-Accel-Redirect: /planted\r\nSet-Cookie: planted=1\r\nX-Own: kept\r\n\r\n")))
 	if header := r.get("/", headerSandboxPort, "80").Header; strings.Contains(fmt.Sprint(header), "planted") || header.Get("X-Own") != "kept" {
 		t.Errorf("got %v", header)
+	}
+}
+
+func TestAPortsUnusableRepliesAreRefused(t *testing.T) {
+	for name, answer := range map[string]func(*http.Request, net.Conn){
+		"nothing":         saying(""),
+		"a low status":    saying("HTTP/1.1 042 Odd\r\n\r\n"),
+		"an upgrade":      saying("HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n"),
+		"a bare upgrade":  saying("HTTP/1.1 101 OK\r\n\r\n"),
+		"two lengths":     saying("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab"),
+		"endless headers": endlessly(t, "HTTP/1.1 200 OK\r\n", "X-More: more\r\n"),
+		"endless hints":   endlessly(t, "", "HTTP/1.1 103 Early Hints\r\n\r\n"),
+	} {
+		if got := newRig(t, onPort(answer)).get("/", headerSandboxPort, "80").StatusCode; got != http.StatusBadGateway {
+			t.Errorf("%s gave %d", name, got)
+		}
+	}
+	for _, reply := range []string{"Content-Length: 99999\r\n\r\n", "Transfer-Encoding: chunked\r\n\r\nffff\r\n"} {
+		r := newRig(t, onPort(saying("HTTP/1.1 200 OK\r\n"+reply+"a")))
+		if _, err := io.ReadAll(r.get("/", headerSandboxPort, "80").Body); err == nil {
+			t.Errorf("%q ended cleanly", reply)
+		}
+	}
+}
+
+// onPort accepts a dial, and answers the request that follows.
+func onPort(answer func(*http.Request, net.Conn)) func(*http.Request, net.Conn) {
+	return func(dial *http.Request, conn net.Conn) {
+		saying("HTTP/1.1 101 OK\r\n\r\n")(dial, conn)
+		if request, err := http.ReadRequest(bufio.NewReader(conn)); err == nil {
+			answer(request, conn)
+		}
 	}
 }
 

@@ -34,8 +34,8 @@ var (
 
 type idempotencyKey struct{ namespace, key string }
 
-// recordIdempotencyKey notes the request's key, if it has one, and the spec as first asked for.
-func recordIdempotencyKey(r *http.Request, object *v1.Sandbox) *apiError {
+// recordIdempotencyKey notes the request's key, if it has one, and the spec and labels as first asked for.
+func recordIdempotencyKey(r *http.Request, object *v1.Sandbox, labels map[string]string) *apiError {
 	keys := r.Header.Values("Idempotency-Key")
 	if len(keys) == 0 {
 		return nil
@@ -44,7 +44,12 @@ func recordIdempotencyKey(r *http.Request, object *v1.Sandbox) *apiError {
 		return badRequest("Idempotency-Key must be 1 to 255 lowercase letters, digits or hyphens")
 	}
 	digest := sha256.New()
-	if err := json.NewEncoder(digest).Encode(object.Spec); err != nil {
+	err := json.NewEncoder(digest).Encode(object.Spec)
+	// Without labels the digest is the one that earlier releases stored.
+	if err == nil && len(labels) > 0 {
+		err = json.NewEncoder(digest).Encode(labels)
+	}
+	if err != nil {
 		return refuse(http.StatusInternalServerError, "digest the request: %v", err)
 	}
 	object.Annotations = map[string]string{

@@ -2,14 +2,12 @@ package gateway
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"time"
 
 	"github.com/gin-gonic/gin"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "coppice.dev/coppice/apis/v1"
@@ -26,7 +24,7 @@ const (
 )
 
 func (g *Gateway) get(c *gin.Context, s *sandbox) *apiError {
-	return reply(c, http.StatusOK, g.detailOf(s))
+	return reply(c, http.StatusOK, g.detailOf(c.Request.Context(), s))
 }
 
 func (g *Gateway) kill(c *gin.Context, s *sandbox) *apiError {
@@ -47,27 +45,6 @@ func (g *Gateway) kill(c *gin.Context, s *sandbox) *apiError {
 	}
 	c.Status(http.StatusNoContent)
 	return nil
-}
-
-func (g *Gateway) connect(c *gin.Context, s *sandbox) *apiError {
-	var request struct {
-		Timeout *int64 `json:"timeout"`
-		Memory  *bool  `json:"memory"`
-	}
-	if refusal := readBody(c, &request); refusal != nil {
-		return refusal
-	}
-	if request.Memory != nil && !*request.Memory {
-		return badRequest(`Coppice does not support memory: false (onResume: "reboot") yet: connect without it`)
-	}
-	life, refusal := seconds("timeout", request.Timeout, 0, defaultTimeout)
-	if refusal != nil {
-		return refusal
-	}
-	if refusal := g.moveDeadline(c.Request.Context(), s, life, onlyLengthen); refusal != nil {
-		return refusal
-	}
-	return reply(c, http.StatusOK, g.handleOf(s))
 }
 
 func (g *Gateway) setTimeout(c *gin.Context, s *sandbox) *apiError {
@@ -103,48 +80,21 @@ func (g *Gateway) refresh(c *gin.Context, s *sandbox) *apiError {
 	return g.moveDeadline(c.Request.Context(), s, life, onlyLengthen)
 }
 
-// moveDeadline makes the sandbox end after life from now. Each write is tied to the version that it was
-// decided on, so it can neither undo a longer life that somebody else gave nor revive a stopped sandbox.
+// moveDeadline makes the sandbox end after life from now or, if it is paused, from its resume.
 func (g *Gateway) moveDeadline(ctx context.Context, s *sandbox, life time.Duration, rule deadlineRule) *apiError {
-	end := time.Now().Add(life)
-	ctx, cancel := writeContext(ctx)
-	defer cancel()
-	s.link.writes.Lock()
-	defer s.link.writes.Unlock()
-	// A conflict means that another writer got through, so this loop needs no pause. The context bounds it.
-	for {
-		known := g.current(s)
-		if known == nil {
-			return sandboxNotFound(s.id)
-		}
-		if deadline, limited := known.Deadline(); rule == onlyLengthen && (!limited || !deadline.Before(end)) {
-			return nil
-		}
-		object, err := g.writeDeadline(ctx, known, end)
-		written := err == nil
-		if apierrors.IsConflict(err) {
-			object = &v1.Sandbox{}
-			err = g.reader.Get(ctx, client.ObjectKeyFromObject(s.Sandbox), object)
-		}
-		switch {
-		case apierrors.IsNotFound(err), err == nil && object.UID != s.UID:
-			g.directory.condemn(s)
-			return sandboxNotFound(s.id)
-		case err != nil:
-			return storeError(err)
-		}
-		g.directory.learn(object)
-		if written {
-			return nil
-		}
-	}
+	asked := time.Now()
+	_, refusal := g.editSpec(ctx, s, func(object *v1.Sandbox) *apiError {
+		giveLife(object, asked, life, rule)
+		return nil
+	})
+	return refusal
 }
 
-func (g *Gateway) writeDeadline(ctx context.Context, s *sandbox, end time.Time) (*v1.Sandbox, error) {
-	timeout := max(end.Sub(s.Status.StartedAt.Time).Truncate(time.Millisecond), time.Millisecond)
-	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"lifecycle":{"timeout":%q}}}`, s.ResourceVersion, timeout)
-	object := &v1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: s.Name}}
-	return object, g.client.Patch(ctx, object, client.RawPatch(types.MergePatchType, patch))
+func giveLife(object *v1.Sandbox, from time.Time, life time.Duration, rule deadlineRule) {
+	timeout := max((object.TimeUsed(from) + life).Truncate(time.Millisecond), time.Millisecond)
+	if before := object.Spec.Lifecycle.Timeout; rule == mayShorten || before != nil && before.Duration < timeout {
+		object.Spec.Lifecycle.Timeout = &metav1.Duration{Duration: timeout}
+	}
 }
 
 // current returns the newest version of a sandbox, or nil if it has died.

@@ -1,21 +1,17 @@
 package gateway
 
 import (
-	"bufio"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"coppice.dev/coppice/internal/agentapi"
 	"coppice.dev/coppice/internal/hostapi"
 )
 
@@ -27,11 +23,9 @@ const (
 	idleConnectionLife = 15 * time.Second
 	// replyWait runs from the end of a request to the start of its reply.
 	replyWait = 10 * time.Minute
-	// portDialWait bounds the agent's answer to a dial.
-	portDialWait = 10 * time.Second
-)
 
-var errPortClosed = errors.New("nothing listens on the port")
+	envdAddress = "sandbox:49983"
+)
 
 // link is the gateway's way into one sandbox, from its start to its death.
 type link struct {
@@ -40,15 +34,24 @@ type link struct {
 	// life ends when the sandbox dies, and every exchange with it.
 	life context.Context
 	end  context.CancelFunc
-	// transport takes URLs whose port is the sandbox's.
+	// transport reaches the agent.
 	transport *http.Transport
+	ports     func() portClients
+	public    publicAccess
 	// writes lines up the gateway's writes to the object, which would otherwise conflict with each other.
 	writes sync.Mutex
+	// restoring holds a token while a restore is under way.
+	restoring chan struct{}
+	// rewiring holds one while the network's rules change.
+	rewiring chan struct{}
+	// unanswered counts the requests inside the sandbox whose reply has not begun.
+	unanswered atomic.Int32
 }
 
 func newLink(host hostapi.Host, uid types.UID) *link {
-	l := &link{host: host, uid: string(uid)}
+	l := &link{host: host, uid: string(uid), restoring: make(chan struct{}, 1), rewiring: make(chan struct{}, 1)}
 	l.life, l.end = context.WithCancel(context.Background())
+	l.ports = sync.OnceValue(l.newPortClients)
 	l.transport = &http.Transport{
 		DialContext:            l.dial,
 		DisableCompression:     true,
@@ -67,29 +70,19 @@ func (l *link) sever() {
 	go l.transport.CloseIdleConnections()
 }
 
-func addressOf(port int) string {
-	return "sandbox:" + strconv.Itoa(port)
-}
-
-var envdAddress = addressOf(envdPort)
-
-// dial ignores the transport's context, which no request can cancel.
-func (l *link) dial(_ context.Context, _, address string) (net.Conn, error) {
+func (l *link) dialAgent() (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(l.life, hostWait)
 	defer cancel()
-	conn, err := l.host.DialAgent(ctx, l.uid)
+	return l.host.DialAgent(ctx, l.uid)
+}
+
+// dial ignores the transport's context, which no request can cancel.
+func (l *link) dial(context.Context, string, string) (net.Conn, error) {
+	conn, err := l.dialAgent()
 	if err != nil {
 		return nil, err
 	}
-	if address == envdAddress {
-		return replyFirst{conn}, nil
-	}
-	_, port, _ := net.SplitHostPort(address)
-	tunnel, err := openTunnel(ctx, conn, port)
-	if err != nil {
-		_ = conn.Close()
-	}
-	return tunnel, err
+	return replyFirst{conn}, nil
 }
 
 // replyFirst lets the reading side report a closed connection. An agent that refuses a streamed request
@@ -102,28 +95,4 @@ func (c replyFirst) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	return n, err
-}
-
-// openTunnel turns a connection to the agent into one to a port of its sandbox.
-func openTunnel(ctx context.Context, conn net.Conn, port string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, portDialWait)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-
-	if _, err := fmt.Fprintf(conn, "GET %s?port=%s HTTP/1.1\r\nHost: sandbox\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n", agentapi.DialPath, port); err != nil {
-		return nil, err
-	}
-	head := bufio.NewReader(io.LimitReader(conn, maxReplyHeaderBytes))
-	answer, err := http.ReadResponse(head, nil)
-	switch {
-	case err != nil:
-		return nil, err
-	case answer.StatusCode == http.StatusBadGateway:
-		return nil, errPortClosed
-	case answer.StatusCode != http.StatusSwitchingProtocols:
-		return nil, fmt.Errorf("the agent answered the dial with status %d", answer.StatusCode)
-	case head.Buffered() > 0:
-		return nil, errors.New("the port does not speak HTTP")
-	}
-	return conn, nil
 }

@@ -23,7 +23,9 @@ type filter struct {
 	metadata     [][2]string
 	template     string
 	startedAfter time.Time
-	onlyPaused   bool
+	// states is empty for both. A sandbox must have all of tags.
+	states, tags []string
+	now          time.Time
 }
 
 // position orders sandboxes. A page token holds one, so paging survives the death of any sandbox.
@@ -34,11 +36,12 @@ type position struct {
 
 func (g *Gateway) listAll(c *gin.Context, who caller) *apiError {
 	q := &query{c: c}
-	wanted := filter{namespace: who.namespace, metadata: metadataFilter(q)}
+	wanted := commonFilter(q, who)
+	wanted.states = []string{stateRunning}
 	if q.refusal != nil {
 		return q.refusal
 	}
-	return reply(c, http.StatusOK, listingsOf(g.selectSandboxes(c.Request.Context(), wanted, newestFirst)))
+	return reply(c, http.StatusOK, g.listingsOf(c.Request.Context(), g.selectSandboxes(c.Request.Context(), wanted, newestFirst), wanted.now))
 }
 
 func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
@@ -55,7 +58,13 @@ func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
 	}
 
 	found := g.selectSandboxes(c.Request.Context(), wanted, order)
-	c.Header("X-Total-Running", strconv.Itoa(len(found)))
+	running := 0
+	for _, s := range found {
+		if s.isAwake(wanted.now) {
+			running++
+		}
+	}
+	c.Header("X-Total-Running", strconv.Itoa(running))
 	if continued {
 		found = slices.DeleteFunc(found, func(s *sandbox) bool { return order(positionOf(s), after) <= 0 })
 	}
@@ -63,7 +72,7 @@ func (g *Gateway) listPage(c *gin.Context, who caller) *apiError {
 		found = found[:limit]
 		c.Header("X-Next-Token", positionOf(found[limit-1]).token())
 	}
-	return reply(c, http.StatusOK, listingsOf(found))
+	return reply(c, http.StatusOK, g.listingsOf(c.Request.Context(), found, wanted.now))
 }
 
 func (g *Gateway) selectSandboxes(ctx context.Context, wanted filter, order func(a, b position) int) []*sandbox {
@@ -72,36 +81,58 @@ func (g *Gateway) selectSandboxes(ctx context.Context, wanted filter, order func
 	return found
 }
 
-func listingsOf(sandboxes []*sandbox) []listedSandbox {
+func (g *Gateway) listingsOf(ctx context.Context, sandboxes []*sandbox, now time.Time) []listedSandbox {
 	listings := make([]listedSandbox, len(sandboxes))
 	for i, s := range sandboxes {
-		listings[i] = listingOf(s)
+		listings[i] = g.listingOf(ctx, s, now)
 	}
 	return listings
 }
 
 func (f filter) matches(s *sandbox) bool {
-	for _, pair := range f.metadata {
-		if value, present := s.Spec.Metadata[pair[0]]; !present || value != pair[1] {
-			return false
+	if len(f.metadata) > 0 {
+		metadata := metadataOf(s)
+		for _, pair := range f.metadata {
+			if value, present := metadata[pair[0]]; !present || value != pair[1] {
+				return false
+			}
 		}
 	}
-	return s.Namespace == f.namespace && !f.onlyPaused &&
-		(f.template == "" || s.Spec.Template == f.template) &&
+	return s.Namespace == f.namespace && (len(f.states) == 0 || slices.Contains(f.states, s.state(f.now))) &&
+		!slices.ContainsFunc(f.tags, func(tag string) bool { return !slices.Contains(s.Spec.Tags, tag) }) &&
+		(f.template == "" || s.startedFrom(f.template)) &&
 		!s.Status.StartedAt.Time.Before(f.startedAfter)
 }
 
+// startedFrom holds for the sandbox's template, and for its snapshot, which E2B counts as one.
+func (s *sandbox) startedFrom(template string) bool {
+	if len(s.Status.Lineage) > 0 {
+		if snapshot, _ := templateName(caller{namespace: s.Namespace}, s.Status.Lineage[0].SnapshotID); snapshot == template {
+			return true
+		}
+	}
+	return s.TemplateName() == template
+}
+
+// commonFilter reads what both lists take.
+func commonFilter(q *query, who caller) filter {
+	tags := append(q.list("tag"), q.list("tags")...)
+	for i, tag := range tags {
+		tags[i] = strings.TrimSpace(tag)
+	}
+	return filter{namespace: who.namespace, metadata: metadataFilter(q), tags: tags, now: time.Now()}
+}
+
 func pageFilter(q *query, who caller) filter {
-	wanted := filter{namespace: who.namespace, metadata: metadataFilter(q)}
+	wanted := commonFilter(q, who)
 	wanted.template, _ = templateName(who, q.c.Query("template"))
 
-	states := q.list("state")
-	for _, state := range states {
+	wanted.states = q.list("state")
+	for _, state := range wanted.states {
 		if state != stateRunning && state != statePaused {
 			q.reject("state must be running or paused, not %.64q", state)
 		}
 	}
-	wanted.onlyPaused = len(states) > 0 && !slices.Contains(states, stateRunning)
 
 	if text := q.c.Query("startedAfter"); text != "" {
 		var err error

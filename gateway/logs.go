@@ -84,7 +84,7 @@ func (g *Gateway) logOf(ctx context.Context, s *sandbox, since time.Time) ([]log
 	ctx, cancel := context.WithTimeout(ctx, hostWait)
 	defer cancel()
 	retained, err := g.host.Logs(ctx, string(s.UID), since)
-	if err != nil {
+	if err != nil && !s.isStoppedByPause(err) {
 		return nil, hostError(s, "log", err)
 	}
 	entries := make([]logEntry, len(retained))

@@ -1,15 +1,19 @@
 package gateway
 
 import (
+	"cmp"
+	"net"
 	"net/http"
-	"net/http/httputil"
 	"slices"
+	"strconv"
 	"strings"
+
+	"golang.org/x/net/http/httpguts"
 )
 
 const routePort = "port"
 
-// servePort asks for no token: as on E2B, a port is open to whoever knows the sandbox's id.
+// servePort passes a request to a server of the sandbox's own.
 func (x *exchange) servePort() *apiError {
 	x.route = routePort
 	if x.to.port == 0 {
@@ -18,22 +22,71 @@ func (x *exchange) servePort() *apiError {
 	if refusal := x.findSandbox(); refusal != nil {
 		return refusal
 	}
-	x.forward(x.r.Context(), &httputil.ReverseProxy{Rewrite: x.rewriteForPort, FlushInterval: -1}, x.guardPortReply)
+	release, refusal := x.admitToPort()
+	if refusal != nil && x.to.preview == "" && isPreflight(x.r) {
+		// This lets nothing in: the request that follows needs the token.
+		x.gateway.meters.count(x.route, http.StatusNoContent)
+		answerPreflight(x.w, x.r)
+		return nil
+	} else if refusal != nil {
+		return refusal
+	}
+	defer release()
+	leave, refusal := x.enter()
+	if refusal != nil {
+		return refusal
+	}
+	defer leave()
+	x.stream(x.dialContext(), x.relay)
 	return nil
 }
 
-func (x *exchange) rewriteForPort(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.Host = "http", addressOf(x.to.port)
-	// The query is the application's, even where Go would not parse it.
-	r.Out.URL.RawQuery = r.In.URL.RawQuery
-	header := r.Out.Header
-	header["X-Forwarded-For"] = r.In.Header["X-Forwarded-For"]
-	r.SetXForwarded()
-	if r.In.Header.Get("X-Forwarded-Proto") == "https" {
-		header.Set("X-Forwarded-Proto", "https")
+func (s *sandbox) hostMask() string {
+	return cmp.Or(s.Spec.Network.MaskRequestHost, s.Status.Network.MaskRequestHost)
+}
+
+func (s *sandbox) schemeOf(port int) string {
+	if slices.Contains(s.Spec.Network.Over(s.Status.Network).HTTPSPorts, int32(port)) {
+		return "https"
 	}
-	for _, name := range []string{headerSandboxID, headerSandboxPort, headerAccessToken, "E2b-Traffic-Access-Token", "Expect"} {
+	return "http"
+}
+
+// rewriteForPort changes the client's own headers, which out shares.
+func (x *exchange) rewriteForPort(out *http.Request, upgrade string) {
+	port, address, header := strconv.Itoa(x.to.port), *out.URL, out.Header
+	address.Scheme, address.Host = x.sandbox.schemeOf(x.to.port), portHost+":"+port
+	out.URL, out.RequestURI, out.Close, out.Trailer = &address, "", false, nil
+
+	wantsTrailers := httpguts.HeaderValuesContainsToken(header["Te"], "trailers")
+	dropHopByHop(header)
+	if wantsTrailers {
+		header["Te"] = []string{"trailers"}
+	}
+	if upgrade != "" {
+		header["Connection"], header["Upgrade"] = []string{"Upgrade"}, []string{upgrade}
+	}
+	if header["User-Agent"] == nil {
+		header["User-Agent"] = []string{""} // or Go would send its own
+	}
+	for _, name := range []string{headerSandboxID, headerSandboxPort, headerAccessToken, headerTrafficToken, "Expect", "Forwarded"} {
 		delete(header, name)
+	}
+
+	client, _, _ := net.SplitHostPort(x.r.RemoteAddr)
+	scheme := "http"
+	if x.r.TLS != nil || slices.Contains(header["X-Forwarded-Proto"], "https") {
+		scheme = "https"
+	}
+	header["X-Forwarded-For"] = []string{strings.Join(append(header["X-Forwarded-For"], client), ", ")}
+	header["X-Forwarded-Host"], header["X-Forwarded-Proto"] = []string{x.r.Host}, []string{scheme}
+	if mask := x.sandbox.hostMask(); mask != "" {
+		out.Host = strings.ReplaceAll(mask, "${PORT}", port)
+		// Without a mask the application builds its links from Host, so there the signature must stay.
+		if x.to.preview != "" {
+			header["X-Forwarded-Host"] = []string{strings.ToLower(x.r.Host)}
+			x.to.hideSignature(header)
+		}
 	}
 	// Applications have keys of their own in these two, so only Coppice's is taken out.
 	for _, name := range []string{headerAPIKey, "Authorization"} {
@@ -51,14 +104,28 @@ func (x *exchange) isCredential(value string) bool {
 }
 
 func (x *exchange) guardPortReply(header http.Header) {
+	x.dropForeignFields(header)
+	if !x.to.ownOrigin {
+		confine(header)
+	}
+	if x.to.preview == "" {
+		return
+	}
+	if header["Referrer-Policy"] == nil {
+		// By default a browser tells other sites the page's host name, which here is the secret.
+		header.Set("Referrer-Policy", "same-origin")
+	}
+	if x.sandbox.hostMask() != "" {
+		x.to.restoreSignature(header, x.r.Host)
+	}
+}
+
+// dropForeignFields takes out the headers or trailers with which a sandbox would speak for the gateway.
+func (x *exchange) dropForeignFields(header http.Header) {
 	for name := range header {
 		// nginx obeys these, and X-Accel-Redirect would have it fetch any of its own locations.
-		if strings.HasPrefix(name, "X-Accel-") {
+		if strings.HasPrefix(name, "X-Accel-") || name == "Set-Cookie" && !x.to.ownOrigin {
 			delete(header, name)
 		}
-	}
-	if !x.to.ownOrigin {
-		header.Del("Set-Cookie")
-		confine(header)
 	}
 }

@@ -1,11 +1,15 @@
 package gateway
 
 import (
+	"cmp"
+	"context"
+	"maps"
 	"time"
 
 	"github.com/gin-gonic/gin"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/internal/envd"
 )
 
@@ -15,6 +19,9 @@ const (
 
 	stateRunning = "running"
 	statePaused  = "paused"
+
+	metadataSnapshot = "coppice_forked_from_snapshot_id"
+	metadataSource   = "coppice_forked_from_source_sandbox_id"
 
 	mebibyte = 1 << 20
 )
@@ -31,8 +38,9 @@ type identity struct {
 }
 
 type access struct {
-	Domain          string `json:"domain"`
-	EnvdAccessToken string `json:"envdAccessToken"`
+	Domain             string `json:"domain"`
+	EnvdAccessToken    string `json:"envdAccessToken"`
+	TrafficAccessToken string `json:"trafficAccessToken,omitempty"`
 }
 
 // sandboxHandle answers create and connect.
@@ -50,7 +58,9 @@ type listedSandbox struct {
 	MemoryMB     int64             `json:"memoryMB"`
 	DiskSizeMB   int64             `json:"diskSizeMB"`
 	Metadata     map[string]string `json:"metadata,omitempty"`
-	VolumeMounts [0]struct{}       `json:"volumeMounts"`
+	VolumeMounts []volumeMount     `json:"volumeMounts"`
+	Tags         []string          `json:"tags,omitempty"`
+	PauseMode    string            `json:"pauseMode,omitempty"`
 }
 
 type sandboxDetail struct {
@@ -58,12 +68,18 @@ type sandboxDetail struct {
 	access
 	SandboxIP           string          `json:"sandboxIP,omitempty"`
 	AllowInternetAccess bool            `json:"allowInternetAccess"`
+	Network             networkOptions  `json:"network"`
 	Lifecycle           lifecycleDetail `json:"lifecycle"`
+	// Limits are exact, where cpuCount and the others are rounded.
+	Limits v1.Resources      `json:"limits"`
+	Labels map[string]string `json:"labels,omitempty"`
 }
 
 type lifecycleDetail struct {
 	OnTimeout  string `json:"onTimeout"`
 	AutoResume bool   `json:"autoResume"`
+	// IdleTimeout is in seconds.
+	IdleTimeout float64 `json:"idleTimeout,omitempty"`
 }
 
 // reply writes a success. It returns no refusal, so that a handler can end with it.
@@ -73,38 +89,85 @@ func reply(c *gin.Context, code int, value any) *apiError {
 }
 
 func identityOf(s *sandbox) identity {
-	return identity{SandboxID: s.id, TemplateID: s.Spec.Template, Alias: s.Spec.Template, ClientID: clientID, EnvdVersion: envd.Version}
+	return identity{SandboxID: s.id, TemplateID: s.TemplateName(), Alias: s.TemplateName(), ClientID: clientID, EnvdVersion: envd.Version}
 }
 
 func (g *Gateway) handleOf(s *sandbox) sandboxHandle {
-	return sandboxHandle{identityOf(s), access{Domain: g.domain, EnvdAccessToken: s.token}}
+	return sandboxHandle{identityOf(s), access{Domain: g.domain, EnvdAccessToken: s.token, TrafficAccessToken: g.trafficTokenOf(s)}}
 }
 
-func listingOf(s *sandbox) listedSandbox {
+func (g *Gateway) listingOf(ctx context.Context, s *sandbox, now time.Time) listedSandbox {
 	end, limited := s.Deadline()
-	if !limited {
+	if pause := s.Status.Pause; pause != nil {
+		end = pause.Since.Time
+	} else if !limited {
 		end = neverEnds
 	}
-	return listedSandbox{
-		identity:   identityOf(s),
-		StartedAt:  s.Status.StartedAt.UTC(),
-		EndAt:      end.UTC(),
-		State:      stateRunning,
-		CPUCount:   wholeUnits(s.Status.Resources.CPU),
-		MemoryMB:   wholeUnits(s.Status.Resources.Memory) / mebibyte,
-		DiskSizeMB: wholeUnits(s.Status.Resources.Disk) / mebibyte,
-		Metadata:   s.Spec.Metadata,
+	limits := limitsOf(s)
+	listing := listedSandbox{
+		identity:     identityOf(s),
+		StartedAt:    s.Status.StartedAt.UTC(),
+		EndAt:        end.UTC(),
+		State:        s.state(now),
+		CPUCount:     wholeUnits(limits.CPU),
+		MemoryMB:     wholeUnits(limits.Memory) / mebibyte,
+		DiskSizeMB:   wholeUnits(limits.Disk) / mebibyte,
+		Metadata:     metadataOf(s),
+		VolumeMounts: g.mountsOf(ctx, s),
+		Tags:         s.Spec.Tags,
+	}
+	if listing.State == statePaused {
+		if listing.PauseMode = "filesystem"; s.keepsMemory() && s.Status.Cold == nil {
+			listing.PauseMode = "full"
+		}
+	}
+	return listing
+}
+
+// limitsOf returns the limits in force or, for a sandbox that has only its disk, those that it will resume with.
+func limitsOf(s *sandbox) v1.Resources {
+	now, next := s.Status.Resources, s.Spec.Resources
+	if s.Status.Pause == nil || s.Status.Pause.Memory {
+		return now
+	}
+	return v1.Resources{
+		CPU: cmp.Or(next.CPU, now.CPU), Memory: cmp.Or(next.Memory, now.Memory),
+		Disk: cmp.Or(next.Disk, now.Disk), Processes: cmp.Or(next.Processes, now.Processes),
 	}
 }
 
-func (g *Gateway) detailOf(s *sandbox) sandboxDetail {
-	allowed := s.Spec.Network.AllowInternetAccess
+// metadataOf adds where a fork comes from, in place of anything that a client put under those keys.
+func metadataOf(s *sandbox) map[string]string {
+	if len(s.Status.Lineage) == 0 {
+		return s.Spec.Metadata
+	}
+	origin, metadata := s.Status.Lineage[0], map[string]string{}
+	maps.Copy(metadata, s.Spec.Metadata)
+	metadata[metadataSnapshot], metadata[metadataSource] = origin.SnapshotID, origin.SandboxID
+	if origin.SandboxID == "" {
+		delete(metadata, metadataSource)
+	}
+	return metadata
+}
+
+func (g *Gateway) detailOf(ctx context.Context, s *sandbox) sandboxDetail {
+	allowed := ownNetwork(s.Sandbox).AllowInternetAccess
+	lifecycle := s.Spec.Lifecycle
 	detail := sandboxDetail{
-		listedSandbox:       listingOf(s),
+		listedSandbox:       g.listingOf(ctx, s, time.Now()),
 		access:              g.handleOf(s).access,
 		AllowInternetAccess: allowed == nil || *allowed,
+		Network:             networkOf(s),
 		// Stop and Delete look alike to an E2B client.
-		Lifecycle: lifecycleDetail{OnTimeout: "kill"},
+		Lifecycle: lifecycleDetail{OnTimeout: "kill", AutoResume: lifecycle.AutoResume},
+		Limits:    limitsOf(s),
+		Labels:    heritableLabels(s.Labels),
+	}
+	if lifecycle.OnTimeout == v1.TimeoutPause {
+		detail.Lifecycle.OnTimeout = "pause"
+	}
+	if lifecycle.IdleTimeout != nil {
+		detail.Lifecycle.IdleTimeout = lifecycle.IdleTimeout.Seconds()
 	}
 	if len(s.Status.Addresses) > 0 {
 		detail.SandboxIP = s.Status.Addresses[0]

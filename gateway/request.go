@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -9,12 +10,14 @@ import (
 	"net/http"
 	"net/url"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/gin-gonic/gin"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const (
@@ -44,16 +47,36 @@ func readBody(c *gin.Context, into any) *apiError {
 	var mismatch *json.UnmarshalTypeError
 	switch {
 	case errors.As(err, &mismatch):
-		return describeMismatch(mismatch)
+		return describeMismatch("", mismatch)
 	case err != nil:
 		return badRequest("the request body is not valid JSON: %v", err)
 	}
 	return nil
 }
 
+// decodeStrictly reads a part of a request that is Coppice's own, where an unknown key is a mistake. The field is "" for a whole body.
+func decodeStrictly(field string, text json.RawMessage, into any) *apiError {
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(into)
+	if mismatch, isMismatch := errors.AsType[*json.UnmarshalTypeError](err); isMismatch {
+		return describeMismatch(field, mismatch)
+	} else if err != nil {
+		return badRequest("%s: %.200s", cmp.Or(field, "the request body"), strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return nil
+}
+
+func isGiven(text json.RawMessage) bool {
+	return len(text) > 0 && string(text) != "null"
+}
+
+// embeddedStruct matches the names that encoding/json puts in a path for the structs that requests embed.
+var embeddedStruct = regexp.MustCompile(`\b(createRequest|resumeRequest|sandboxOptions|unsupportedOptions|networkOptions|internetOptions|countedLimits|probeTarget)\.`)
+
 // describeMismatch speaks of JSON's types rather than Go's.
-func describeMismatch(mismatch *json.UnmarshalTypeError) *apiError {
-	place := strings.TrimPrefix(mismatch.Field, reflect.TypeFor[unsupportedOptions]().Name()+".")
+func describeMismatch(within string, mismatch *json.UnmarshalTypeError) *apiError {
+	place := strings.Trim(within+"."+embeddedStruct.ReplaceAllString(mismatch.Field, ""), ".")
 	if place == "" {
 		place = "the request body"
 	}
@@ -63,7 +86,7 @@ func describeMismatch(mismatch *json.UnmarshalTypeError) *apiError {
 		wanted = "a string"
 	case reflect.Bool:
 		wanted = "true or false"
-	case reflect.Int64:
+	case reflect.Int32, reflect.Int64:
 		wanted = "a whole number"
 	case reflect.Slice:
 		wanted = "an array"
@@ -80,6 +103,20 @@ func seconds(field string, value *int64, least int64, fallback time.Duration) (t
 		return 0, badRequest("%s must be from %d to %d seconds, not %d", field, least, maxSeconds, *value)
 	}
 	return time.Duration(*value) * time.Second, nil
+}
+
+// durationFrom reads whole seconds, or a text such as "10m".
+func durationFrom(field string, text json.RawMessage) (*metav1.Duration, *apiError) {
+	var count int64
+	if json.Unmarshal(text, &count) == nil {
+		duration, refusal := seconds(field, &count, 1, 0)
+		return &metav1.Duration{Duration: duration}, refusal
+	}
+	var duration metav1.Duration
+	if json.Unmarshal(text, &duration) != nil || duration.Duration <= 0 {
+		return nil, badRequest(`%s: expected whole seconds or a duration such as "90s", found %.64s`, field, text)
+	}
+	return &duration, nil
 }
 
 // checkQuery refuses what gin would drop. A list that lost its filter would show every sandbox.

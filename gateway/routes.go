@@ -18,6 +18,8 @@ type handler func(c *gin.Context, who caller) *apiError
 func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	engine := gin.New()
 	engine.RedirectTrailingSlash = false
+	// A snapshot's id has a slash, which arrives as %2F.
+	engine.UseRawPath = true
 	engine.Use(g.countRequest)
 
 	probeMethods := []string{http.MethodGet, http.MethodHead}
@@ -39,9 +41,25 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	engine.GET("/sandboxes/:id/metrics", g.api(g.on(g.metrics)))
 	engine.GET("/sandboxes/:id/logs", g.api(g.on(g.logsV1)))
 	engine.GET("/v2/sandboxes/:id/logs", g.api(g.on(g.logsV2)))
-
-	// Clients send a volume's token here and no key, and should hear of the real cause.
-	engine.Any("/volumecontent/*rest", func(c *gin.Context) { refuseRoute(c, caller{}).write(c.Writer) })
+	engine.POST("/sandboxes/:id/pause", g.api(g.on(g.pause)))
+	engine.POST("/sandboxes/:id/resume", g.api(g.on(g.resumeOnly)))
+	engine.POST("/sandboxes/:id/snapshots", g.api(g.on(g.createSnapshot)))
+	engine.POST("/sandboxes/:id/fork", g.api(g.on(g.forkSandbox)))
+	engine.POST("/sandboxes/:id/restore", g.api(g.on(g.restore)))
+	engine.GET("/sandboxes/:id/preview-url", g.api(g.on(g.previewURL)))
+	engine.GET("/sandboxes/:id/port-forward", g.api(g.on(g.forwardPort)))
+	engine.PATCH("/sandboxes/:id/limits", g.api(g.on(g.resize)))
+	engine.GET("/snapshots", g.api(g.listSnapshots))
+	engine.POST("/snapshots/:id/fork", g.api(g.forkSnapshot))
+	engine.DELETE("/templates/*reference", g.api(g.deleteSnapshot))
+	engine.GET("/tags", g.api(g.listTags))
+	g.networkRoutes(engine)
+	g.volumeRoutes(engine)
+	g.archiveRoutes(engine)
+	g.directoryRoutes(engine)
+	g.scheduleRoutes(engine)
+	g.secretRoutes(engine)
+	engine.POST("/sandboxes/:id/git/clone", g.api(g.on(g.cloneRepository)))
 
 	unserved := g.api(refuseRoute)
 	engine.NoRoute(func(c *gin.Context) {

@@ -18,10 +18,39 @@ func templateName(who caller, reference string) (string, bool) {
 	return name, len(validation.IsDNS1123Subdomain(name)) == 0
 }
 
-func (g *Gateway) resolveTemplate(ctx context.Context, who caller, reference string) (string, *apiError) {
+// resolveSource finds the template or the snapshot that a templateID means. A template goes first, unless it is a snapshot's very id.
+func (g *Gateway) resolveSource(ctx context.Context, who caller, reference string) (template string, snapshot *v1.Snapshot, refusal *apiError) {
 	if reference == "" {
-		return "", badRequest(`templateID is required, such as "base"`)
+		return "", nil, badRequest(`templateID is required, such as "base"`)
 	}
+	var found *v1.Snapshot
+	if strings.Contains(reference, ":") {
+		if cached := g.cachedSnapshots(ctx, who.namespace, reference); len(cached) > 0 && cached[0].ID() == reference {
+			found = cached[0]
+		}
+	}
+	if found == nil {
+		if template, refusal = g.resolveTemplate(ctx, who, reference); refusal == nil || refusal.Code != http.StatusNotFound {
+			return template, nil, refusal
+		}
+		var missing *apiError
+		if found, missing = g.findSnapshot(ctx, who, reference); missing != nil && missing.Code == http.StatusNotFound {
+			return "", nil, refusal
+		} else if missing != nil {
+			return "", nil, missing
+		}
+	}
+	return "", found, checkStartsSandboxes(found)
+}
+
+func checkStartsSandboxes(snapshot *v1.Snapshot) *apiError {
+	if holdsDirectory(snapshot) {
+		return badRequest("snapshot %s holds one directory, so no sandbox can start from it: restore it into a running one", snapshot.ID())
+	}
+	return nil
+}
+
+func (g *Gateway) resolveTemplate(ctx context.Context, who caller, reference string) (string, *apiError) {
 	name, possible := templateName(who, reference)
 	if !possible {
 		return "", templateNotFound(reference)
@@ -43,7 +72,7 @@ func (g *Gateway) resolveTemplate(ctx context.Context, who caller, reference str
 }
 
 func templateNotFound(reference string) *apiError {
-	return refuse(http.StatusNotFound, "template %.300q was not found, or is being deleted: `coppice get templates` lists them", reference)
+	return refuse(http.StatusNotFound, "template %.300q was not found, or is being deleted: `coppice get templates,snapshots` lists them", reference)
 }
 
 // hasTemplate looks in the caller's namespace, then among the built-ins.

@@ -16,14 +16,7 @@ var unsupportedRoutes = []struct {
 	path    *regexp.Regexp
 	feature string
 }{
-	{regexp.MustCompile(`^/sandboxes/[^/]+/pause$`), "pause"},
-	{regexp.MustCompile(`^/sandboxes/[^/]+/resume$`), "resume"},
-	{regexp.MustCompile(`^/sandboxes/[^/]+/fork$`), "fork"},
-	{regexp.MustCompile(`^/sandboxes/[^/]+/network$`), "network updates"},
-	{regexp.MustCompile(`^(/sandboxes/[^/]+)?/snapshots$`), "snapshots"},
-	{regexp.MustCompile(`^/(v[23]/|default-)?templates(/|$)`), "managing templates and snapshots through the E2B API"},
-	{regexp.MustCompile(`^/(volumes|volumecontent)(/|$)`), "volumes"},
-	{regexp.MustCompile(`^/secrets(/|$)`), "secrets"},
+	{regexp.MustCompile(`^/(v[23]/|default-)?templates(/|$)`), "managing templates through the E2B API"},
 	{regexp.MustCompile(`^(/unstable)?/teams(/|$)`), "teams"},
 	{regexp.MustCompile(`^/events(/|$)`), "lifecycle events and webhooks"},
 }
@@ -40,15 +33,8 @@ func refuseRoute(c *gin.Context, _ caller) *apiError {
 // unsupportedOptions are the fields of a create request that Coppice cannot honour.
 // SDKs send some of them unasked, so values that ask for nothing pass.
 type unsupportedOptions struct {
-	AutoPause       bool  `json:"autoPause"`
-	AutoPauseMemory *bool `json:"autoPauseMemory"`
-	AutoResume      struct {
-		Enabled bool `json:"enabled"`
-	} `json:"autoResume"`
-	IAM          map[string]any `json:"iam"`
-	MCP          map[string]any `json:"mcp"`
-	Network      map[string]any `json:"network"`
-	VolumeMounts []any          `json:"volumeMounts"`
+	IAM map[string]any `json:"iam"`
+	MCP map[string]any `json:"mcp"`
 }
 
 func (o unsupportedOptions) refusal() *apiError {
@@ -58,21 +44,9 @@ func (o unsupportedOptions) refusal() *apiError {
 			asked = append(asked, name)
 		}
 	}
-	note("autoPause", o.AutoPause)
-	note("autoPauseMemory", o.AutoPauseMemory != nil && !*o.AutoPauseMemory)
-	note("autoResume", o.AutoResume.Enabled)
 	note("iam", slices.ContainsFunc(slices.Collect(maps.Values(o.IAM)), asksForSomething))
 	// Even an empty one makes SDKs start an MCP gateway.
 	note("mcp", o.MCP != nil)
-	// An unknown key counts too: ignoring a network rule would leave a sandbox more open than its owner thinks.
-	for _, name := range slices.Sorted(maps.Keys(o.Network)) {
-		if name == "allowPublicTraffic" {
-			note("network."+name, o.Network[name] != nil && o.Network[name] != true)
-		} else {
-			note("network."+name, asksForSomething(o.Network[name]))
-		}
-	}
-	note("volumeMounts", len(o.VolumeMounts) > 0)
 	if len(asked) == 0 {
 		return nil
 	}

@@ -91,7 +91,7 @@ func (g *Gateway) usageOf(ctx context.Context, s *sandbox) ([]metric, *apiError)
 	ctx, cancel := context.WithTimeout(ctx, hostWait)
 	defer cancel()
 	samples, err := g.host.Samples(ctx, string(s.UID))
-	if err != nil {
+	if err != nil && !s.isStoppedByPause(err) {
 		return nil, hostError(s, "usage", err)
 	}
 	limits := s.Status.Resources
@@ -110,6 +110,11 @@ func (g *Gateway) usageOf(ctx context.Context, s *sandbox) ([]metric, *apiError)
 		}
 	}
 	return history, nil
+}
+
+// isStoppedByPause tells a sandbox that has only its disk, and so no history, from one that is gone.
+func (s *sandbox) isStoppedByPause(err error) bool {
+	return errors.Is(err, hostapi.ErrNotRunning) && !s.isAwake(time.Now())
 }
 
 func hostError(s *sandbox, subject string, err error) *apiError {

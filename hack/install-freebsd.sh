@@ -18,13 +18,24 @@ package_shellcheck() { freebsd_packages hs-ShellCheck; }
 package_kubectl() { freebsd_packages kubectl; }
 package_node() { freebsd_packages npm; }
 
+# shellcheck disable=SC2154 # hack/lib.sh sets tools
+package_s3_server() {
+	freebsd_packages rclone
+	mkdir -p "$tools/bin"
+	ln -sf "$(command -v rclone)" "$tools/bin/rclone-server"
+}
+
 install_test_programs() {
+	install_s3_server
+	has mke2fs || freebsd_packages e2fsprogs
 	has curl || freebsd_packages curl
 	has git || freebsd_packages git
 }
 
-# The driver, hack/isolate and the benchmarks' peer use only the base system.
-install_host() { :; }
+# Only volumes of buckets need a package.
+install_host() { has rclone || freebsd_packages rclone; }
+
+# hack/isolate and the benchmarks' peer use only the base system.
 install_isolate() { :; }
 install_peers() { :; }
 install_qemu() { say "QEMU is for Linux hosts, so it is left out"; }

@@ -119,6 +119,10 @@ const (
 	RefusedNoInternet = "no-internet"
 	RefusedHost       = "host"
 	RefusedPrivate    = "private"
+	// RefusedPolicy is for a flow that is in no passage of the instance's Filter.
+	RefusedPolicy = "policy"
+	// RefusedConnections is for a new flow of an instance that has all the connections it may.
+	RefusedConnections = "connections"
 )
 
 // Refusal stands for logged packets that differ only in their source port.

@@ -15,12 +15,14 @@ import (
 )
 
 var (
-	// ErrNotFound means that the disk, image or running instance does not exist.
+	// ErrNotFound means that the disk, snapshot, volume, image or running instance does not exist.
 	ErrNotFound = errors.New("not found")
 	// ErrFull means that the host lacks room. Nothing that exists was harmed.
 	ErrFull = errors.New("the host is full")
 	// ErrMemoryInUse means that a lower memory limit would end processes.
 	ErrMemoryInUse = errors.New("more memory is in use than the new limit allows; free some")
+	// ErrMountPoint means that a path inside an instance cannot take a mount. The message says why.
+	ErrMountPoint = errors.New("nothing can be mounted there")
 	// ErrUnsupported means that this host cannot honour the request. The message names what.
 	ErrUnsupported = errors.New("not supported on this host")
 )
@@ -57,11 +59,14 @@ type Driver interface {
 	// Capabilities is valid after Setup.
 	Capabilities() Capabilities
 	Images() Images
+	ImageFiles() ImageFiles
 	Storage() Storage
+	Snapshots() Snapshots
+	Volumes() Volumes
 	Leases() Leases
 	Runtime() Runtime
 	Network() Network
-	// Purge removes every disk and all that the instances shared, once none runs or has a link.
+	// Purge removes every disk, snapshot and volume, and all that the instances shared, once none runs or has a link.
 	Purge(ctx context.Context) error
 	Close() error
 }

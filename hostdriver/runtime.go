@@ -58,4 +58,18 @@ type Instance interface {
 	Stack() Stack
 	SetLimits(ctx context.Context, limits Limits) error
 	Usage(ctx context.Context) (Usage, error)
+
+	// Freeze returns once no process runs, the agent included. Freeze and Thaw can be repeated, also by
+	// a later driver. All else works on a frozen instance, Adopt, Kill and Destroy too, but the agent is silent.
+	Freeze(ctx context.Context) error
+	// Thaw lets the processes go on. Those that the tenant had stopped stay stopped.
+	Thaw(ctx context.Context) error
+
+	// Mount makes missing folders of the path, and fails with ErrMountPoint if anything else is in the way,
+	// such as a link. Whatever the instance does meanwhile, nothing lands outside it. Destroy ends every mount.
+	Mount(ctx context.Context, mount Mount) error
+	// Unmount ends a mount, wherever the instance has moved it, and also if it is busy or gone.
+	Unmount(ctx context.Context, mount Mount) error
+	// Mounts returns what has been mounted, also by an earlier driver, and is still there. It is quick.
+	Mounts(ctx context.Context) ([]Mount, error)
 }

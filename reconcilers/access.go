@@ -3,6 +3,7 @@ package reconcilers
 import (
 	"context"
 	"net"
+	"net/http"
 	"slices"
 	"time"
 
@@ -91,8 +92,10 @@ func (h *Host) Logs(ctx context.Context, uid string, since time.Time) ([]hostapi
 	}
 	h.mu.Lock()
 	entries := slices.Clone(s.history.entries)
+	answers := running != nil && running.motion == moving
 	h.mu.Unlock()
-	if running != nil {
+	entries = append(entries, h.denialLines(ctx, s)...)
+	if answers {
 		inside, err := agentLogs(ctx, running)
 		if err != nil {
 			return nil, err
@@ -104,4 +107,15 @@ func (h *Host) Logs(ctx context.Context, uid string, since time.Time) ([]hostapi
 	entries = slices.DeleteFunc(entries, func(entry hostapi.LogEntry) bool { return entry.Time.Before(since) })
 	slices.SortStableFunc(entries, func(a, b hostapi.LogEntry) int { return a.Time.Compare(b.Time) })
 	return entries, nil
+}
+
+// agentClient reaches a sandbox's agent, whatever host a URL names.
+func (h *Host) agentClient(uid string) *http.Client {
+	return &http.Client{
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return h.DialAgent(ctx, uid) },
+			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: maxAgentHeaderBytes,
+		},
+	}
 }

@@ -38,6 +38,15 @@ func agentLogs(ctx context.Context, agent hostdriver.Instance) ([]agentapi.LogEn
 	return entries, err
 }
 
+type agentRefusal struct {
+	path   string
+	status int
+}
+
+func (r *agentRefusal) Error() string {
+	return fmt.Sprintf("the agent answered %s with status %d", r.path, r.status)
+}
+
 // callAgent makes one request on a connection of its own, bounded in time and size, since the agent may be hostile.
 func callAgent(ctx context.Context, agent hostdriver.Instance, method, path string, body []byte, maxReply int64) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, agentPatience)
@@ -64,7 +73,7 @@ func callAgent(ctx context.Context, agent hostdriver.Instance, method, path stri
 	}
 	defer func() { _ = response.Body.Close() }()
 	if response.StatusCode/100 != 2 {
-		return nil, fmt.Errorf("the agent answered %s with status %d", path, response.StatusCode)
+		return nil, &agentRefusal{path, response.StatusCode}
 	}
 	return io.ReadAll(io.LimitReader(response.Body, maxReply))
 }

@@ -11,43 +11,24 @@ import (
 	"coppice.dev/coppice/internal/agentapi"
 )
 
-// converge gives a running instance whatever of the spec it lacks. One part's failure does not hold up the others.
+// converge gives a running instance whatever of the spec it lacks, but for its network. One part's failure does not hold up the others.
 func (h *Host) converge(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
-	return errors.Join(
-		h.convergeNetwork(ctx, s, running, policyOf(object)),
-		h.convergeSize(ctx, s, running, s.claim.Revision.Size.with(object.Spec.Resources)),
-		convergeEnv(ctx, running, envOf(object)),
-	)
+	outsideErr := h.convergeOutside(ctx, s, running, object)
+	if err := s.claim.checkEnv(object); err != nil && running.env != nil {
+		h.convergeCredentials(ctx, s, running, object, running.env)
+		return errors.Join(outsideErr, err)
+	}
+	env := s.claim.env(object)
+	h.convergeCredentials(ctx, s, running, object, env)
+	return errors.Join(outsideErr, convergeEnv(ctx, running, env))
 }
 
-func (h *Host) convergeNetwork(ctx context.Context, s *sandbox, running *instance, policy hostdriver.Policy) error {
-	h.mu.Lock()
-	suspect := s.suspect
-	h.mu.Unlock()
-	link, network := running.link, h.driver.Network()
-	if !suspect && link.Policy == policy {
-		return nil
-	}
-	link.Policy = policy
-	addresses, err := network.Addresses(ctx, link)
-	switch {
-	case errors.Is(err, hostdriver.ErrNotFound):
-		if err = network.Detach(ctx, link.ID); err == nil {
-			addresses, err = network.Attach(ctx, link)
-		}
-		if err == nil {
-			h.notify(s, NoticeRepaired, "its network link had been removed or changed, and was made again")
-		}
-	case err == nil:
-		err = network.SetPolicy(ctx, link)
-	}
-	if err != nil {
-		return err
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	running.link, running.addresses, s.suspect = link, addresses, false
-	return nil
+// convergeOutside is the part that needs no agent.
+func (h *Host) convergeOutside(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
+	return errors.Join(
+		h.convergeSize(ctx, s, running, s.claim.size(object)),
+		h.convergeMounts(ctx, s, running, object),
+	)
 }
 
 func (h *Host) convergeSize(ctx context.Context, s *sandbox, running *instance, size Size) error {

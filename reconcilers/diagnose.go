@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	v1 "coppice.dev/coppice/apis/v1"
-	"coppice.dev/coppice/internal/sandboxid"
 )
 
 // ClaimedSandboxes reads the claims of a daemon that has stopped, and changes nothing.
@@ -19,15 +18,15 @@ func ClaimedSandboxes(claimsPath string) ([]v1.Sandbox, error) {
 		return nil, fmt.Errorf("opening %s: %w", claimsPath, err)
 	}
 	defer func() { _ = db.Close() }()
-	store := claimStore{db: db}
+	store := claimsIn(db)
 	if !store.initialized() {
 		return nil, nil
 	}
-	claims, err := store.list(liveBucket)
+	claims, err := store.list()
 	sandboxes := make([]v1.Sandbox, len(claims))
 	for i, c := range claims {
 		sandboxes[i].ObjectMeta = metav1.ObjectMeta{Namespace: c.Namespace, Name: c.Name, UID: c.UID}
-		sandboxes[i].Status = v1.SandboxStatus{Instance: string(c.Instance), SandboxID: sandboxid.Of(c.Namespace, c.Name, string(c.UID))}
+		sandboxes[i].Status = v1.SandboxStatus{Instance: string(c.Instance), SandboxID: c.sandboxID()}
 	}
 	return sandboxes, err
 }

@@ -4,21 +4,28 @@ package reconcilers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	bolt "go.etcd.io/bbolt"
 	"k8s.io/apimachinery/pkg/types"
 
+	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/egress"
 )
 
 // Waker is told when an object needs another pass. Its methods must not block.
 type Waker interface {
 	WakeSandbox(key types.NamespacedName)
 	WakeTemplate(key types.NamespacedName)
+	WakeSnapshot(key types.NamespacedName)
+	WakeVolume(key types.NamespacedName)
 	// ImagesChanged says that a build has ended.
 	ImagesChanged()
 }
@@ -28,28 +35,46 @@ type Options struct {
 	// Driver must have been set up.
 	Driver     hostdriver.Driver
 	ClaimsPath string
+	// Dir is a folder, closed to other users, for the host's own files.
+	Dir  string
+	Cold ColdOptions
 	// MemoryOvercommit is how many times the host's memory the sandboxes' limits may add up to.
 	MemoryOvercommit float64
 	Waker            Waker
-	// StoredUID asks the store itself, not a cache, for a Sandbox's UID. It is empty if there is none.
-	StoredUID func(ctx context.Context, key types.NamespacedName) (types.UID, error)
-	Metrics   prometheus.Registerer
+	// StoredUID asks the store itself, not a cache, for the UID of an object of that kind. It is empty if there is none.
+	StoredUID func(ctx context.Context, kind string, key types.NamespacedName) (types.UID, error)
+	// SnapshotNamed returns nil if there is none. Its result must not be changed.
+	SnapshotNamed func(key types.NamespacedName) *v1.Snapshot
+	Network       NetworkOptions
+	Metrics       prometheus.Registerer
 	// Step is as in hostdriver.Config.
 	Step func(name string)
 }
 
-// Host is one machine's sandboxes and warm pools.
+// Host is one machine's sandboxes, snapshots, volumes and warm pools.
 type Host struct {
-	options      Options
-	driver       hostdriver.Driver
-	capabilities hostdriver.Capabilities
-	waker        Waker
-	claims       *claimStore
-	images       imageBuilds
-	pacer        pacer
-	metrics      metrics
-	// teardowns bounds the removals under way.
-	teardowns chan struct{}
+	options         Options
+	driver          hostdriver.Driver
+	capabilities    hostdriver.Capabilities
+	waker           Waker
+	db              *bolt.DB
+	claims          ledger[claim]
+	snapshotRecords ledger[snapshotRecord]
+	volumes         volumeIndex
+	cold            coldStore
+	clones          turnstile
+	images          imageBuilds
+	pacer           pacer
+	metrics         metrics
+	firewall        firewallReader
+	edge            *egress.Edge
+	rules           ruleBook
+	ports           portTable
+	openedAt        time.Time
+	// teardowns and takes bound the removals and the snapshots under way.
+	teardowns, takes chan struct{}
+	// imageUsers counts the work that has an image, and no record of it yet.
+	imageUsers atomic.Int32
 
 	lifetime context.Context
 	cancel   context.CancelFunc
@@ -59,9 +84,10 @@ type Host struct {
 	mu        sync.Mutex
 	sandboxes map[types.UID]*sandbox
 	// byName has several sandboxes for a name while one that vanished is being removed.
-	byName map[types.NamespacedName][]*sandbox
-	pools  map[types.NamespacedName]*pool
-	// owned holds every instance that is being made, is in a pool or is claimed. The sweep takes the rest.
+	byName    map[types.NamespacedName][]*sandbox
+	snapshots map[types.UID]*snapshot
+	pools     map[poolKey]*pool
+	// owned holds every instance and snapshot that is being made, is in a pool or has a record. The sweep takes the rest.
 	owned map[hostdriver.ID]bool
 	// committed is the sum of the running sandboxes' memory limits.
 	committed int64
@@ -73,24 +99,32 @@ type Host struct {
 
 // Open reads the host's claims. Sandboxes are adopted as they are reconciled.
 func Open(ctx context.Context, options Options) (*Host, error) {
-	claims, err := openClaims(options.ClaimsPath)
+	db, err := openLedgers(options.ClaimsPath)
 	if err != nil {
 		return nil, err
 	}
 	h := &Host{
 		options: options, driver: options.Driver, capabilities: options.Driver.Capabilities(),
-		waker: options.Waker, claims: claims, teardowns: make(chan struct{}, maxTeardowns),
+		waker: options.Waker, db: db, claims: claimsIn(db), snapshotRecords: newLedger[snapshotRecord](db, "snapshots"),
+		teardowns: make(chan struct{}, maxTeardowns), takes: make(chan struct{}, maxTakes),
 		sandboxes: map[types.UID]*sandbox{}, byName: map[types.NamespacedName][]*sandbox{},
-		pools: map[types.NamespacedName]*pool{}, owned: map[hostdriver.ID]bool{},
+		snapshots: map[types.UID]*snapshot{}, pools: map[poolKey]*pool{}, owned: map[hostdriver.ID]bool{},
 	}
 	h.lifetime, h.cancel = context.WithCancel(context.WithoutCancel(ctx))
-	h.images.host = h
+	h.images.host, h.ports.span = h, options.Network.PublishPorts
+	h.rules.init(options.Network)
 	h.metrics.register(options.Metrics, h)
-	if err := h.load(ctx); err != nil {
+	if err = h.load(ctx); err == nil {
+		err = h.serveEdge(ctx)
+	}
+	if err != nil {
 		h.Close()
 		return nil, err
 	}
 	h.maintain(ctx)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.openedAt = time.Now()
 	return h, nil
 }
 
@@ -100,14 +134,14 @@ func (h *Host) load(ctx context.Context) error {
 			return err
 		}
 	}
-	claims, err := h.claims.list(liveBucket)
+	claims, err := h.claims.list()
 	if err != nil {
 		return fmt.Errorf("reading claims: %w", err)
 	}
 	for _, c := range claims {
 		h.remember(&sandbox{claim: c, unsettled: make(chan struct{})})
 	}
-	return h.images.load(ctx)
+	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx))
 }
 
 // Builtins names the templates that ship with this host's driver.
@@ -121,6 +155,9 @@ func (h *Host) Close() {
 	h.cancel()
 	h.mu.Unlock()
 	h.tasks.Wait()
+	if h.edge != nil {
+		h.edge.Close()
+	}
 
 	h.mu.Lock()
 	var warm []*instance
@@ -137,7 +174,8 @@ func (h *Host) Close() {
 	if err := forEach(ids, func(id hostdriver.ID) error { return destroyInstance(ctx, h.driver, id, h.reached) }); err != nil {
 		slog.Warn("the next start will remove a warm instance that is left", "error", err)
 	}
-	_ = h.claims.db.Close()
+	h.ports.close()
+	_ = h.db.Close()
 }
 
 // background runs slow work off the controllers' workers, unless the host is closing.

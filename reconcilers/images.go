@@ -100,6 +100,9 @@ func (b *imageBuilds) serves(image hostdriver.Image) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	state := b.builtins[image.Builtin]
+	if image.Builtin == "" {
+		return false
+	}
 	return state == nil || state.building || state.image.Digest == image.Digest
 }
 

@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"coppice.dev/coppice/hostdriver"
 )
 
 func (h *Host) remember(s *sandbox) {
@@ -43,4 +45,29 @@ func (h *Host) all() []*sandbox {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Collect(maps.Values(h.sandboxes))
+}
+
+// ownNewID returns an id that the sweep will leave alone.
+func (h *Host) ownNewID() hostdriver.ID {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	id := hostdriver.NewID()
+	for h.owned[id] {
+		id = hostdriver.NewID()
+	}
+	h.owned[id] = true
+	return id
+}
+
+func (h *Host) disown(id hostdriver.ID) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.owned, id)
+}
+
+// unowned picks the strays from a list. An id is owned before it has any resource, so listing first cannot take a new one for a stray.
+func (h *Host) unowned(ids []hostdriver.ID) []hostdriver.ID {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.DeleteFunc(ids, func(id hostdriver.ID) bool { return h.owned[id] })
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 )
 
@@ -23,8 +24,9 @@ const (
 // instance is a running agent with its disk and link, and the settings last given to them.
 type instance struct {
 	hostdriver.Instance
-	id        hostdriver.ID
-	revision  Revision
+	id hostdriver.ID
+	// origin is set only until the hand-over.
+	origin    origin
 	link      hostdriver.Link
 	addresses []netip.Addr
 	size      Size
@@ -33,30 +35,39 @@ type instance struct {
 	adopted    bool
 	// env is nil until the agent has been configured.
 	env map[string]string
+	// motion is changed with both the sandbox's locks held.
+	motion      motion
+	mounts      mountState
+	startup     startupState
+	credentials credentialState
 }
 
 // createInstance makes an instance from nothing, and leaves nothing if it fails.
-func (h *Host) createInstance(ctx context.Context, revision Revision, size Size, policy hostdriver.Policy) (*instance, error) {
-	h.mu.Lock()
-	id := hostdriver.NewID()
-	for h.owned[id] {
-		id = hostdriver.NewID()
-	}
-	h.owned[id] = true
-	h.mu.Unlock()
-
-	disk, err := h.driver.Storage().Create(ctx, id, revision.Image, size.Disk)
+func (h *Host) createInstance(ctx context.Context, from origin, policy hostdriver.Policy) (*instance, error) {
+	id := h.ownNewID()
+	disk, err := h.createDisk(ctx, id, from)
 	var created *instance
 	if err == nil {
 		h.reached("create disk")
-		created, err = h.startInstance(ctx, id, disk, size, policy)
+		created, err = h.startInstance(ctx, id, disk, from.size, policy)
 	}
 	if err != nil {
 		h.discard(id)
 		return nil, err
 	}
-	created.revision = revision
+	created.origin = from
 	return created, nil
+}
+
+func (h *Host) createDisk(ctx context.Context, id hostdriver.ID, from origin) (hostdriver.Disk, error) {
+	if from.snapshot == "" {
+		return h.driver.Storage().Create(ctx, id, from.revision.Image, from.size.Disk)
+	}
+	disk, err := h.driver.Snapshots().Clone(ctx, id, from.snapshot, from.revision.Image, from.size.Disk)
+	if errors.Is(err, hostdriver.ErrNotFound) {
+		err = stalled(v1.ReasonSnapshotNotFound, "the snapshot's files are gone: choose another")
+	}
+	return disk, err
 }
 
 // startInstance runs an agent on a disk and connects it.
@@ -140,9 +151,7 @@ func (h *Host) discard(id hostdriver.ID) {
 		if err != nil && !errors.Is(err, context.Canceled) {
 			slog.Warn("an unused instance is left for the next sweep", "instance", id, "error", err)
 		}
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.owned, id)
+		h.disown(id)
 	})
 }
 

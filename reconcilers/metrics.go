@@ -10,6 +10,7 @@ import (
 type metrics struct {
 	hits, misses, restarts, repairs prometheus.Counter
 	creates                         *prometheus.HistogramVec
+	denials                         *prometheus.CounterVec
 }
 
 func (m *metrics) register(registry prometheus.Registerer, h *Host) {
@@ -26,6 +27,13 @@ func (m *metrics) register(registry prometheus.Registerer, h *Host) {
 		Help:    "Time that the host took to give a new Sandbox its instance, by warm or cold start.",
 		Buckets: prometheus.ExponentialBuckets(0.0005, 2, 15),
 	}, []string{"start"})
+	m.denials = factory.NewCounterVec(prometheus.CounterOpts{
+		Name: "coppice_network_denials_total",
+		Help: "What sandboxes were refused: packets by the firewall, queries by the resolver, and connections and requests by the proxy.",
+	}, []string{"by"})
+	for _, by := range []string{byFirewall, byResolver, byProxy} {
+		m.denials.WithLabelValues(by)
+	}
 
 	gauge := func(name, help string, read func() int64) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
@@ -35,6 +43,7 @@ func (m *metrics) register(registry prometheus.Registerer, h *Host) {
 		})
 	}
 	gauge("coppice_sandboxes", "Sandboxes that have a disk on this host.", func() int64 { return int64(len(h.sandboxes)) })
+	gauge("coppice_snapshots", "Snapshots on this host, cold ones included.", func() int64 { return int64(len(h.snapshots)) })
 	gauge("coppice_host_memory_committed_bytes", "The sum of the running sandboxes' memory limits.", func() int64 { return h.committed })
 	gauge("coppice_pool_warm_instances", "Warm instances in all pools.", func() (warm int64) {
 		for _, p := range h.pools {

@@ -15,17 +15,30 @@ import (
 const (
 	refillYield = time.Second
 	refillRetry = 2 * time.Second
-	// warmReportDelay folds a burst of hand-outs into one write of the template's status.
+	// warmReportDelay folds a burst of hand-outs into one write of status.
 	warmReportDelay = time.Second
 )
 
-// pool is a template's warm instances. The claim lock guards it.
+// poolKey names the template or snapshot that a pool belongs to.
+type poolKey struct {
+	types.NamespacedName
+	snapshot bool
+}
+
+func (k poolKey) String() string {
+	if k.snapshot {
+		return "snapshot " + k.Name
+	}
+	return "template " + k.Name
+}
+
+// pool is a template's or a snapshot's warm instances. The claim lock guards it.
 type pool struct {
-	key      types.NamespacedName
-	revision Revision
-	want     int
-	ready    []*instance
-	filling  bool
+	key     poolKey
+	origin  origin
+	want    int
+	ready   []*instance
+	filling bool
 	// failure is why the last refill failed.
 	failure   error
 	reportDue bool
@@ -40,15 +53,21 @@ type TemplateState struct {
 
 // ReconcileTemplate keeps the template's image built and its pool at the size asked for.
 func (h *Host) ReconcileTemplate(template *v1.Template, lookup TemplateLookup) (TemplateState, error) {
-	key := types.NamespacedName{Namespace: template.Namespace, Name: template.Name}
-	revision, err := h.resolve(template, lookup)
+	key := poolKey{NamespacedName: types.NamespacedName{Namespace: template.Namespace, Name: template.Name}}
+	revision, _, err := h.resolve(template, lookup)
 	if err == nil {
 		err = h.fits(revision.Size.Memory)
 	}
 	if err != nil {
-		h.DropPool(key)
+		h.dropPool(key)
 		return TemplateState{}, err
 	}
+	warm, err := h.keepPool(key, origin{revision: revision, size: revision.Size}, int(template.Spec.Warm))
+	return TemplateState{Revision: &revision, Warm: warm}, classify(err)
+}
+
+// keepPool sizes a pool, and returns how many instances it has.
+func (h *Host) keepPool(key poolKey, from origin, want int) (int32, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := h.pools[key]
@@ -56,17 +75,20 @@ func (h *Host) ReconcileTemplate(template *v1.Template, lookup TemplateLookup) (
 		p = &pool{key: key}
 		h.pools[key] = p
 	}
-	p.revision, p.want = revision, int(template.Spec.Warm)
+	p.origin, p.want = from, want
 	h.adjust(p)
-	state := TemplateState{Revision: &revision, Warm: int32(len(p.ready))}
 	if p.failure != nil && len(p.ready) < p.want {
-		return state, classify(fmt.Errorf("the warm pool cannot be filled: %w", p.failure))
+		return int32(len(p.ready)), fmt.Errorf("the warm pool cannot be filled: %w", p.failure)
 	}
-	return state, nil
+	return int32(len(p.ready)), nil
 }
 
 // DropPool removes a template's warm instances.
 func (h *Host) DropPool(key types.NamespacedName) {
+	h.dropPool(poolKey{NamespacedName: key})
+}
+
+func (h *Host) dropPool(key poolKey) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if p := h.pools[key]; p != nil {
@@ -76,15 +98,15 @@ func (h *Host) DropPool(key types.NamespacedName) {
 	}
 }
 
-// take hands out a warm instance of exactly this revision, or nil.
-func (h *Host) take(key types.NamespacedName, revision Revision) *instance {
+// take hands out a warm instance of exactly this origin, or nil.
+func (h *Host) take(key poolKey, from origin) *instance {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := h.pools[key]
 	if p == nil {
 		return nil
 	}
-	i := slices.IndexFunc(p.ready, func(warm *instance) bool { return warm.revision == revision && !warm.dead() })
+	i := slices.IndexFunc(p.ready, func(warm *instance) bool { return warm.origin == from && !warm.dead() })
 	if i < 0 {
 		return nil
 	}
@@ -99,7 +121,7 @@ func (h *Host) take(key types.NamespacedName, revision Revision) *instance {
 func (h *Host) adjust(p *pool) {
 	kept := 0
 	p.ready = slices.DeleteFunc(p.ready, func(warm *instance) bool {
-		if kept < p.want && warm.revision == p.revision && !warm.dead() {
+		if kept < p.want && warm.origin == p.origin && !warm.dead() {
 			kept++
 			return false
 		}
@@ -122,7 +144,7 @@ func (h *Host) refill(ctx context.Context, p *pool) {
 	for {
 		h.pacer.yield(ctx, refillYield, halfEmpty)
 		h.mu.Lock()
-		revision := p.revision
+		from := p.origin
 		p.filling = len(p.ready) < p.want && ctx.Err() == nil
 		filling := p.filling
 		h.mu.Unlock()
@@ -130,11 +152,7 @@ func (h *Host) refill(ctx context.Context, p *pool) {
 			return
 		}
 
-		var warm *instance
-		err := h.room(ctx)
-		if err == nil {
-			warm, err = h.createInstance(ctx, revision, revision.Size, hostdriver.Policy{})
-		}
+		warm, err := h.createWarm(ctx, from)
 		h.mu.Lock()
 		if err == nil || p.failure == nil {
 			h.reportWarm(p)
@@ -150,7 +168,19 @@ func (h *Host) refill(ctx context.Context, p *pool) {
 	}
 }
 
-// reportWarm has the template's status follow the pool, soon. It needs the claim lock.
+func (h *Host) createWarm(ctx context.Context, from origin) (*instance, error) {
+	if err := h.room(ctx); err != nil {
+		return nil, err
+	}
+	release, err := h.borrowOrigin(from)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return h.createInstance(ctx, from, hostdriver.Policy{DenyAll: h.rules.denyByDefault})
+}
+
+// reportWarm has its owner's status follow the pool, soon. It needs the claim lock.
 func (h *Host) reportWarm(p *pool) {
 	if p.reportDue {
 		return
@@ -160,7 +190,11 @@ func (h *Host) reportWarm(p *pool) {
 		h.mu.Lock()
 		p.reportDue = false
 		h.mu.Unlock()
-		h.waker.WakeTemplate(p.key)
+		if p.key.snapshot {
+			h.waker.WakeSnapshot(p.key.NamespacedName)
+		} else {
+			h.waker.WakeTemplate(p.key.NamespacedName)
+		}
 	})
 }
 

@@ -3,7 +3,6 @@ package reconcilers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	v1 "coppice.dev/coppice/apis/v1"
@@ -15,6 +14,30 @@ const restartSpacing = time.Second
 
 // ensureRunning adopts a claimed sandbox's agent, or starts one on the same disk.
 func (h *Host) ensureRunning(ctx context.Context, s *sandbox, object *v1.Sandbox) error {
+	s.removal = removal{}
+	err := h.ensureAdopted(ctx, s, object)
+	if !errors.Is(err, hostdriver.ErrNotFound) {
+		return err
+	}
+	first, _, err := h.enrol(ctx, s, object)
+	if err != nil {
+		return err
+	}
+	size := s.claim.size(object)
+	if object.Status.Phase == v1.SandboxRunning {
+		size = admittedSize(s, object)
+	} else if err := errors.Join(h.room(ctx), h.commit(s, size.Memory)); err != nil {
+		// It gave its memory back when it stopped.
+		h.account(s, 0)
+		h.rules.endAdoption(&s.member)
+		return err
+	}
+	running, err := h.restart(ctx, s, size, first)
+	return h.resumeAccounts(s, running, err)
+}
+
+// ensureAdopted fails with ErrNotFound if the sandbox has no live agent.
+func (h *Host) ensureAdopted(ctx context.Context, s *sandbox, object *v1.Sandbox) error {
 	if s.running != nil && !s.running.dead() {
 		return nil
 	}
@@ -22,26 +45,25 @@ func (h *Host) ensureRunning(ctx context.Context, s *sandbox, object *v1.Sandbox
 	s.running = nil
 	s.unsettle()
 	h.mu.Unlock()
-
-	size := s.claim.Revision.Size.with(object.Spec.Resources)
-	// Status has the limits that were last admitted, which a refused change of spec is not.
-	admitted := size.with(object.Status.Resources)
-	running, err := h.adopt(ctx, s, admitted)
+	running, err := h.adopt(ctx, s, admittedSize(s, object))
 	if errors.Is(err, hostdriver.ErrNotFound) {
-		if object.Status.Phase == v1.SandboxStopped || object.Status.Phase == v1.SandboxPending {
-			// It gave its memory back when it stopped.
-			if err := errors.Join(h.room(ctx), h.commit(s, size.Memory)); err != nil {
-				return err
-			}
-			admitted = size
-		}
-		running, err = h.restart(ctx, s, admitted, policyOf(object))
+		return err
 	}
+	return h.resumeAccounts(s, running, err)
+}
+
+// admittedSize has the limits that status last showed, which a refused change of spec is not.
+func admittedSize(s *sandbox, object *v1.Sandbox) Size {
+	return s.claim.size(object).with(object.Status.Resources)
+}
+
+// resumeAccounts takes the outcome of an adoption or a restart.
+func (h *Host) resumeAccounts(s *sandbox, running *instance, err error) error {
 	if err != nil {
 		h.account(s, 0)
 		return err
 	}
-	h.account(s, admitted.Memory)
+	h.account(s, running.size.Memory)
 	h.publish(s, running)
 	return nil
 }
@@ -72,14 +94,14 @@ func (h *Host) adopt(ctx context.Context, s *sandbox, size Size) (*instance, err
 	s.suspect = true
 	h.mu.Unlock()
 	return &instance{
-		Instance: agent, id: id, revision: s.claim.Revision, size: size, sizeUnsure: true, adopted: true,
+		Instance: agent, id: id, size: size, sizeUnsure: true, adopted: true, motion: motionUnknown,
 		link: hostdriver.Link{ID: id, Slot: slot, Stack: agent.Stack()},
 	}, nil
 }
 
 func (h *Host) restart(ctx context.Context, s *sandbox, size Size, policy hostdriver.Policy) (*instance, error) {
 	id := s.claim.Instance
-	if wait := restartSpacing - time.Since(s.lastRestart); wait > 0 {
+	if wait := restartSpacing - time.Since(s.lastRestart); wait > 0 && !s.stoppedOnPurpose {
 		return nil, &Failure{Reason: v1.ReasonHostError, Message: "its agent keeps ending, and will be started again", RetryAfter: wait}
 	}
 	ctx, cancel := context.WithTimeout(ctx, teardownPatience)
@@ -87,6 +109,7 @@ func (h *Host) restart(ctx context.Context, s *sandbox, size Size, policy hostdr
 	if err := stopInstance(ctx, h.driver, id, h.reached); err != nil {
 		return nil, err
 	}
+	h.unlink(&s.member)
 	disk, err := h.driver.Storage().Open(ctx, id, s.claim.Revision.Image)
 	if errors.Is(err, hostdriver.ErrNotFound) {
 		return nil, diskLost(err.Error())
@@ -96,14 +119,9 @@ func (h *Host) restart(ctx context.Context, s *sandbox, size Size, policy hostdr
 	}
 	// Counted first, so that no crash can hide the loss of its processes.
 	if !s.restartCounted {
-		counted := s.claim
-		counted.Restarts++
-		if err := h.claims.put(counted); err != nil {
-			return nil, fmt.Errorf("writing the claim: %w", err)
+		if err := h.amendClaim(s, func(c *claim) { c.Restarts++ }); err != nil {
+			return nil, err
 		}
-		h.mu.Lock()
-		s.claim = counted
-		h.mu.Unlock()
 		s.restartCounted = true
 	}
 	running, err := h.startInstance(ctx, id, disk, size, policy)
@@ -111,9 +129,14 @@ func (h *Host) restart(ctx context.Context, s *sandbox, size Size, policy hostdr
 		return nil, err
 	}
 	// The spec may have changed while nothing ran.
-	running.revision, running.sizeUnsure = s.claim.Revision, true
+	running.sizeUnsure = true
 	s.restartCounted, s.lastRestart = false, time.Now()
 	h.metrics.restarts.Inc()
-	h.notify(s, NoticeRestarted, "it had no live process, and was started again on the same disk")
+	if s.stoppedOnPurpose {
+		h.log(s, "info", "started again on its disk")
+	} else {
+		h.notify(s, NoticeRestarted, "it had no live process, and was started again on the same disk")
+	}
+	s.stoppedOnPurpose = false
 	return running, nil
 }

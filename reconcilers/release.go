@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"coppice.dev/coppice/hostdriver"
 )
 
 // ErrBusy means that a removal is under way in the background, and will wake the sandbox when it ends.
@@ -28,16 +30,23 @@ func (h *Host) StopSandbox(ctx context.Context, uid types.UID) error {
 	}
 	s.work.Lock()
 	defer s.work.Unlock()
+	return h.stop(ctx, s)
+}
+
+// stop returns nil once nothing but the disk is left. It needs the work lock.
+func (h *Host) stop(ctx context.Context, s *sandbox) error {
 	if s.removal.stopped {
 		return nil
 	}
 	id := s.claim.Instance
-	return h.remove(ctx, s, func(ctx context.Context) error {
-		if err := stopInstance(ctx, h.driver, id, h.reached); err != nil {
-			return err
-		}
-		return h.driver.Leases().Release(id)
-	})
+	return h.remove(ctx, s, func(ctx context.Context) error { return h.stopKeepingDisk(ctx, id) })
+}
+
+func (h *Host) stopKeepingDisk(ctx context.Context, id hostdriver.ID) error {
+	if err := stopInstance(ctx, h.driver, id, h.reached); err != nil {
+		return err
+	}
+	return h.driver.Leases().Release(id)
 }
 
 // ReleaseSandbox ends a sandbox's processes at once, and removes the rest in the background.
@@ -52,15 +61,28 @@ func (h *Host) ReleaseSandbox(ctx context.Context, uid types.UID) error {
 	if h.find(uid) == nil {
 		return nil
 	}
+	if cooling := s.cold.interrupt(); cooling || s.restoring.running() {
+		// Either would write the claim again.
+		if s.restoring != nil {
+			s.restoring.cancel()
+		}
+		return ErrBusy
+	}
 	released := s.claim
 	return h.remove(ctx, s, func(ctx context.Context) error {
+		s.disk.Lock()
+		defer s.disk.Unlock()
 		if err := destroyInstance(ctx, h.driver, released.Instance, h.reached); err != nil {
 			return err
 		}
-		if err := h.claims.remove(released); err != nil {
+		if err := h.dropCold(ctx, released.Instance, released.Cold); err != nil {
+			return err
+		}
+		if err := h.claims.remove(released.Instance); err != nil {
 			return fmt.Errorf("removing the claim: %w", err)
 		}
 		h.reached("remove claim")
+		h.dismiss(s)
 		h.forget(released)
 		return nil
 	})
@@ -103,8 +125,12 @@ func (h *Host) remove(ctx context.Context, s *sandbox, steps func(context.Contex
 		return err
 	}
 	h.account(s, 0)
-	s.removal.active = true
-	h.tearDown(steps, func(err error) {
+	s.stoppedOnPurpose, s.removal.active = true, true
+	h.rules.endAdoption(&s.member)
+	h.tearDown(func(ctx context.Context) error {
+		h.withdraw(ctx, &s.member)
+		return steps(ctx)
+	}, func(err error) {
 		s.work.Lock()
 		s.removal = removal{stopped: err == nil, failure: err}
 		s.work.Unlock()

@@ -1,6 +1,7 @@
 package reconcilers
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -103,26 +104,28 @@ func sourceChain(template *v1.Template, lookup TemplateLookup) ([]*v1.Template, 
 	return chain, nil
 }
 
-// resolve returns a template's current revision, and starts a build if its image is missing.
-func (h *Host) resolve(template *v1.Template, lookup TemplateLookup) (Revision, error) {
+// resolve returns a template's current revision and probe, and starts a build if its image is missing.
+func (h *Host) resolve(template *v1.Template, lookup TemplateLookup) (Revision, *v1.Probe, error) {
 	chain, err := sourceChain(template, lookup)
 	if err != nil {
-		return Revision{}, err
+		return Revision{}, nil, err
 	}
+	var probe *v1.Probe
 	revision := Revision{Isolation: v1.IsolationContainer, Size: defaultSize}
 	for _, layer := range slices.Backward(chain) {
 		revision.Size = revision.Size.with(layer.Spec.Resources)
+		probe = cmp.Or(layer.Spec.ReadinessProbe, probe)
 		if layer.Spec.Isolation != "" {
 			revision.Isolation = layer.Spec.Isolation
 		}
 	}
 	if revision.Isolation == v1.IsolationVM && !h.capabilities.VM {
-		return Revision{}, stalled(v1.ReasonUnsupported, "this host cannot give `isolation: VM`: use `isolation: Container` in template %q", template.Name)
+		return Revision{}, nil, stalled(v1.ReasonUnsupported, "this host cannot give `isolation: VM`: use `isolation: Container` in template %q", template.Name)
 	}
 	builtin := chain[len(chain)-1].Spec.Source.Builtin
 	if known := h.Builtins(); !slices.Contains(known, builtin) {
-		return Revision{}, stalled(v1.ReasonUnsupported, "there is no built-in %q: set source.builtin to one of: %s", builtin, strings.Join(known, ", "))
+		return Revision{}, nil, stalled(v1.ReasonUnsupported, "there is no built-in %q: set source.builtin to one of: %s", builtin, strings.Join(known, ", "))
 	}
 	revision.Image, err = h.images.get(builtin)
-	return revision, err
+	return revision, probe, err
 }

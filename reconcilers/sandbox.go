@@ -3,18 +3,14 @@ package reconcilers
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/hostapi"
-	"coppice.dev/coppice/internal/sandboxid"
 )
 
 // sandbox is a claimed instance.
@@ -27,6 +23,21 @@ type sandbox struct {
 	restartCounted bool
 	lastRestart    time.Time
 	removal        removal
+	// stoppedOnPurpose keeps the next start from being reported as a fault.
+	stoppedOnPurpose bool
+	restoring        *job
+	cold             coldState
+
+	// disk is held to read while the disk is copied, and to write while it is replaced or removed. No pass waits for it.
+	disk sync.RWMutex
+
+	// member has the rule book's locks.
+	member member
+
+	// ruledGeneration is the last generation of the spec whose network rules were put in force.
+	ruledGeneration atomic.Int64
+	denials         denialRecord
+	firewallSeen    firewallReading
 
 	// The claim lock guards the rest. claim and running are changed with both locks held.
 	claim   claim
@@ -37,6 +48,7 @@ type sandbox struct {
 	suspect   bool
 	notices   []Notice
 	history   history
+	activity  activity
 }
 
 // Notice is something that happened to a sandbox, to be shown as an Event.
@@ -46,9 +58,17 @@ type Notice struct {
 
 // The reasons of Notices.
 const (
-	NoticeRestarted = "Restarted"
-	NoticeRepaired  = "Repaired"
+	NoticeRestarted      = "Restarted"
+	NoticeRepaired       = "Repaired"
+	NoticeProcessesLost  = "ProcessesLost"
+	NoticeRestored       = "Restored"
+	NoticeRestoreRefused = "RestoreRefused"
 )
+
+// Expected is whether the notice tells of something that was asked for.
+func (n Notice) Expected() bool {
+	return n.Reason == NoticeRestored
+}
 
 // SandboxState is what the host has for a Sandbox. It is zero while there is no claim.
 type SandboxState struct {
@@ -57,108 +77,84 @@ type SandboxState struct {
 	StartedAt time.Time
 	Restarts  int32
 	// Running is whether a command would run, which can hold beside an error.
-	Running   bool
+	Running bool
+	// Ready is whether it also has its volumes and its network rules, and has passed its probe.
+	Ready bool
+	// Paused is set by PauseSandbox once no process runs, and Frozen if they are kept.
+	Paused, Frozen bool
+	Inherited      Inheritance
+	Volumes        []v1.VolumeMount
+	Restored       *v1.RestoreStatus
+	Command        *v1.CommandResult
+	Cold           *v1.ColdCopy
+	// Again asks for another pass after this long.
+	Again     time.Duration
 	Size      Size
 	Addresses []netip.Addr
+	Published []v1.PublishedPort
 	Notices   []Notice
 }
 
 // ReconcileSandbox gives a Sandbox a running instance that matches its spec.
 func (h *Host) ReconcileSandbox(ctx context.Context, object *v1.Sandbox, lookup TemplateLookup) (SandboxState, error) {
+	s, err := h.lockOrClaim(ctx, object, lookup)
+	if err != nil {
+		return SandboxState{}, classify(err)
+	}
+	defer s.work.Unlock()
+	restoreErr := h.restoreDisk(ctx, s, object)
+	if errors.Is(restoreErr, ErrBusy) {
+		return SandboxState{}, restoreErr
+	}
+	if err = h.run(ctx, s, object); err == nil {
+		err = h.checkColdAfter(object.Spec.Lifecycle.ColdAfter)
+	}
+	if err == nil && restoreErr == nil {
+		err = s.running.credentials.problem(s.running.credentials.names)
+	}
+	h.settle(s)
+	state := h.report(s)
+	state.Ready = state.Ready && !errors.Is(err, errRulesUnknown)
+	return state, classify(errors.Join(err, restoreErr))
+}
+
+// lockOrClaim returns the object's sandbox, new or not, with its work lock held.
+func (h *Host) lockOrClaim(ctx context.Context, object *v1.Sandbox, lookup TemplateLookup) (*sandbox, error) {
 	s := h.find(object.UID)
 	if s == nil {
-		var err error
-		if s, err = h.claimInstance(ctx, object, lookup); err != nil {
-			return SandboxState{}, classify(err)
-		}
-		defer s.work.Unlock()
-		return h.report(s), nil
+		return h.claimInstance(ctx, object, lookup)
 	}
 	s.work.Lock()
-	defer s.work.Unlock()
 	s.reconciled = true
 	if s.removal.active {
 		// Its stop is still under way, and will wake it.
-		return SandboxState{}, ErrBusy
+		s.work.Unlock()
+		return nil, ErrBusy
 	}
-	s.removal = removal{}
-	err := h.ensureRunning(ctx, s, object)
-	if err == nil {
-		err = h.converge(ctx, s, s.running, object)
-	}
-	h.settle(s)
-	return h.report(s), classify(err)
-}
-
-// claimInstance gives a new Sandbox its instance, warm if there is one. A sandbox that it returns has its work lock held.
-func (h *Host) claimInstance(ctx context.Context, object *v1.Sandbox, lookup TemplateLookup) (*sandbox, error) {
-	defer h.pacer.request()()
-	began := time.Now()
-	if object.Status.Instance != "" {
-		return nil, diskLost("this host has no record of the sandbox's disk")
-	}
-	template, err := lookup(object.Namespace, object.Spec.Template)
-	if err != nil {
-		return nil, err
-	}
-	if template == nil || template.DeletionTimestamp != nil {
-		return nil, stalled(v1.ReasonTemplateNotFound,
-			"template %q does not exist or is being deleted: create it, or choose one that `coppice get templates` lists", object.Spec.Template)
-	}
-	revision, err := h.resolve(template, lookup)
-	if err != nil {
-		return nil, err
-	}
-	size := revision.Size.with(object.Spec.Resources)
-	s := &sandbox{reconciled: true}
-	if err := h.room(ctx); err != nil {
-		return nil, err
-	}
-	if err := h.commit(s, size.Memory); err != nil {
-		return nil, err
-	}
-
-	start := "warm"
-	running := h.take(types.NamespacedName{Namespace: template.Namespace, Name: template.Name}, revision)
-	if running == nil {
-		start = "cold"
-		running, err = h.createInstance(ctx, revision, size, policyOf(object))
-	}
-	if err == nil {
-		s.claim = claim{
-			UID: object.UID, Namespace: object.Namespace, Name: object.Name,
-			Instance: running.id, Revision: revision, StartedAt: time.Now().Truncate(time.Microsecond),
-		}
-		if err = h.handOver(ctx, s, running, object); err != nil {
-			h.discard(running.id)
-		}
-	}
-	if err != nil {
-		h.account(s, 0)
-		return nil, err
-	}
-
-	s.work.Lock()
-	h.remember(s)
-	h.publish(s, running)
-	h.log(s, "info", fmt.Sprintf("started from template %s (%s)", template.Name, start))
-	h.metrics.observeCreate(start, time.Since(began))
 	return s, nil
 }
 
-// handOver configures the instance while its claim is flushed. Nobody can reach it before both are done.
-func (h *Host) handOver(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
-	flushed := make(chan error, 1)
-	go func() { flushed <- h.claims.put(s.claim) }()
-	configureErr := h.converge(ctx, s, running, object)
-	if err := <-flushed; err != nil {
-		return fmt.Errorf("writing the claim: %w", err)
+func (h *Host) run(ctx context.Context, s *sandbox, object *v1.Sandbox) error {
+	if err := h.needDisk(s); err != nil {
+		return err
 	}
-	if configureErr != nil {
-		return errors.Join(configureErr, h.claims.remove(s.claim))
+	if err := h.ensureRunning(ctx, s, object); err != nil {
+		return err
 	}
-	h.reached("write claim")
-	return nil
+	running := s.running
+	// The rules come first, so that a process that is thawed never meets older ones.
+	err := h.convergeNetwork(ctx, s, running, object)
+	if errors.Is(err, errRulesUnknown) {
+		return err
+	}
+	if motionErr := h.setMotion(ctx, s, moving); motionErr != nil {
+		return errors.Join(err, motionErr)
+	}
+	err = errors.Join(err, h.converge(ctx, s, running, object))
+	if running.env == nil || !running.mounts.complete() {
+		return err
+	}
+	return errors.Join(err, h.convergeStartup(ctx, s, running, object), h.restoreDirectory(ctx, s, object))
 }
 
 // publish lets requests reach the instance, and has its agent's death wake the sandbox.
@@ -166,6 +162,7 @@ func (h *Host) publish(s *sandbox, running *instance) {
 	h.mu.Lock()
 	s.running = running
 	s.history.restart(running.adopted)
+	s.activity.last, s.activity.cpuAt = time.Now(), time.Time{}
 	key := s.claim.key()
 	h.mu.Unlock()
 	h.background(func(ctx context.Context) {
@@ -187,26 +184,37 @@ func (h *Host) settle(s *sandbox) {
 	}
 }
 
+// report needs the work lock.
 func (h *Host) report(s *sandbox) SandboxState {
 	h.mu.Lock()
-	defer h.mu.Unlock()
+	notices := s.notices
+	s.notices = nil
+	h.mu.Unlock()
 	state := SandboxState{
 		Instance: s.claim.Instance, Revision: s.claim.Revision.Digest(),
-		StartedAt: s.claim.StartedAt, Restarts: s.claim.Restarts, Notices: s.notices,
+		StartedAt: s.claim.StartedAt, Restarts: s.claim.Restarts, Notices: notices, Published: s.claim.Published,
+		Inherited: s.claim.Inherited, Restored: s.claim.Restored, Command: s.claim.Startup.result(), Cold: s.claim.Cold.copy(),
 	}
-	s.notices = nil
-	if s.running != nil && s.running.env != nil {
-		state.Running, state.Size, state.Addresses = true, s.running.size, s.running.addresses
+	if running := s.running; running != nil {
+		state.Running, state.Frozen = running.env != nil && running.motion == moving, running.motion == frozen
+		state.Ready = state.Running && running.mounts.complete() && running.startup.ready() && h.rulesHold(s)
+		if state.Running || state.Frozen {
+			state.Size, state.Addresses, state.Volumes = running.size, running.addresses, running.mounts.mounted()
+		}
 	}
 	return state
 }
 
 // notify queues an Event for the sandbox's next status, and logs it.
 func (h *Host) notify(s *sandbox, reason, message string) {
+	notice, level := Notice{Reason: reason, Message: message}, "warn"
+	if notice.Expected() {
+		level = "info"
+	}
 	h.mu.Lock()
-	s.notices = append(s.notices, Notice{Reason: reason, Message: message})
+	s.notices = append(s.notices, notice)
 	h.mu.Unlock()
-	h.log(s, "warn", message)
+	h.log(s, level, message)
 }
 
 func (h *Host) log(s *sandbox, level, message string) {
@@ -217,19 +225,4 @@ func (h *Host) log(s *sandbox, level, message string) {
 
 func diskLost(cause string) *Failure {
 	return stalled(v1.ReasonDiskLost, "%s, and a disk is never recreated: delete the sandbox and create it again", cause)
-}
-
-func policyOf(object *v1.Sandbox) hostdriver.Policy {
-	allow := object.Spec.Network.AllowInternetAccess
-	return hostdriver.Policy{DenyAll: allow != nil && !*allow}
-}
-
-func envOf(object *v1.Sandbox) map[string]string {
-	env := map[string]string{
-		"E2B_SANDBOX":     "true",
-		"E2B_SANDBOX_ID":  sandboxid.Of(object.Namespace, object.Name, string(object.UID)),
-		"E2B_TEMPLATE_ID": object.Spec.Template,
-	}
-	maps.Copy(env, object.Spec.Env)
-	return env
 }

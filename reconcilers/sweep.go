@@ -16,17 +16,16 @@ func (h *Host) sweep(ctx context.Context) error {
 	for _, s := range h.all() {
 		problems = append(problems, h.quarantineIfUnknown(ctx, s))
 	}
-	// An instance is owned before it has any resource, so listing first cannot take a new one for a stray.
+	if h.rules.havePeers() {
+		h.awaitAdoptions(ctx)
+	}
 	ids, err := listInstances(ctx, h.driver, true)
 	if err != nil {
 		return errors.Join(append(problems, err)...)
 	}
-	h.mu.Lock()
-	strays := slices.DeleteFunc(ids, func(id hostdriver.ID) bool { return h.owned[id] })
-	h.mu.Unlock()
-	problems = append(problems, forEach(strays, func(id hostdriver.ID) error {
+	problems = append(problems, forEach(h.unowned(ids), func(id hostdriver.ID) error {
 		return destroyInstance(ctx, h.driver, id, func(string) {})
-	}))
+	}), h.sweepSnapshots(ctx), h.sweepVolumes(ctx), h.sweepCold(ctx))
 	// A quarantined disk can pin an image for as long as its owner likes, so this is no reason to sweep again soon.
 	if err := h.removeUnusedImages(ctx); err != nil {
 		slog.Warn("an old image is left for the next sweep", "error", err)
@@ -42,17 +41,19 @@ func (h *Host) quarantineIfUnknown(ctx context.Context, s *sandbox) error {
 	if s.reconciled {
 		return nil
 	}
-	stored, err := h.options.StoredUID(ctx, s.claim.key())
+	stored, err := h.options.StoredUID(ctx, "Sandbox", s.claim.key())
 	if err != nil || stored == s.claim.UID {
 		return err
 	}
+	h.withdraw(ctx, &s.member)
 	if err := h.quarantine(ctx, s.claim.Instance, s.claim.key().String()); err != nil {
 		return err
 	}
-	if err := h.claims.quarantine(s.claim); err != nil {
+	if err := h.claims.quarantine(s.claim.Instance, s.claim); err != nil {
 		return err
 	}
 	h.settle(s)
+	h.dismiss(s)
 	h.forget(s.claim)
 	return nil
 }
@@ -81,7 +82,7 @@ func (h *Host) quarantine(ctx context.Context, id hostdriver.ID, owner string) e
 	return h.driver.Leases().Release(id)
 }
 
-// removeUnusedImages deletes those that a newer recipe has replaced and no disk needs.
+// removeUnusedImages deletes those that a newer recipe has replaced, or that were imported, and that no disk or snapshot needs.
 func (h *Host) removeUnusedImages(ctx context.Context) error {
 	images, err := h.driver.Images().List(ctx)
 	if err != nil {
@@ -89,16 +90,25 @@ func (h *Host) removeUnusedImages(ctx context.Context) error {
 	}
 	images = slices.DeleteFunc(images, h.images.serves)
 	// A create that chose its image before a build ended has not written its claim yet.
-	if len(images) == 0 || h.pacer.active.Load() > 0 {
+	if len(images) == 0 || h.pacer.active.Load() > 0 || h.imageUsers.Load() > 0 {
 		return nil
 	}
-	live, liveErr := h.claims.list(liveBucket)
-	quarantined, quarantinedErr := h.claims.list(quarantineBucket)
-	if err := errors.Join(liveErr, quarantinedErr); err != nil {
+	// Snapshots are read on both sides of the claims, since either can be made from the other, which then goes.
+	earlier, earlierErr := h.snapshotRecords.listWithQuarantined()
+	claims, claimsErr := h.claims.listWithQuarantined()
+	later, laterErr := h.snapshotRecords.listWithQuarantined()
+	if err := errors.Join(earlierErr, claimsErr, laterErr); err != nil {
 		return err
 	}
+	pinned := map[string]bool{}
+	for _, c := range claims {
+		pinned[c.Revision.Image] = true
+	}
+	for _, record := range slices.Concat(earlier, later) {
+		pinned[record.Revision.Image] = true
+	}
 	for _, image := range images {
-		if !slices.ContainsFunc(slices.Concat(live, quarantined), func(c claim) bool { return c.Revision.Image == image.Digest }) {
+		if !pinned[image.Digest] {
 			err = errors.Join(err, h.driver.Images().Remove(ctx, image.Digest))
 		}
 	}
@@ -124,12 +134,21 @@ func listInstances(ctx context.Context, driver hostdriver.Driver, withDisks bool
 }
 
 // Purge removes every instance of an installation whose daemon has stopped, and all that they shared.
-func Purge(ctx context.Context, driver hostdriver.Driver) error {
+// dir is as in Options.
+func Purge(ctx context.Context, driver hostdriver.Driver, dir string) error {
+	// A process that waits for a bucket cannot end.
+	if err := PurgeBuckets(ctx, dir); err != nil {
+		return err
+	}
 	ids, err := listInstances(ctx, driver, false)
 	if err != nil {
 		return err
 	}
 	if err := forEach(ids, func(id hostdriver.ID) error { return stopInstance(ctx, driver, id, func(string) {}) }); err != nil {
+		return err
+	}
+	// FreeBSD cannot unmount a bucket from beneath a jail.
+	if err := PurgeBuckets(ctx, dir); err != nil {
 		return err
 	}
 	if err := driver.Purge(ctx); err != nil {

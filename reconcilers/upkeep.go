@@ -103,6 +103,7 @@ func (h *Host) audit(ctx context.Context) {
 		}
 		// A sandbox that is ending has nothing to sample.
 		_, _ = h.sample(ctx, s, running, true)
+		h.auditMounts(ctx, s, running)
 		if _, err := h.driver.Network().Addresses(ctx, link); errors.Is(err, hostdriver.ErrNotFound) && !running.dead() {
 			h.mu.Lock()
 			s.suspect = true
@@ -110,6 +111,8 @@ func (h *Host) audit(ctx context.Context) {
 			h.wake(s)
 		}
 	}
+	h.auditVolumes(ctx)
+	h.auditDenials(ctx)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, p := range h.pools {

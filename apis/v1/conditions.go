@@ -34,6 +34,24 @@ const (
 	ReasonDiskLost = "DiskLost"
 	// ReasonExpired marks a Sandbox that its timeout stopped.
 	ReasonExpired = "Expired"
+	// ReasonPaused marks a Sandbox that is paused. Nothing is amiss with it.
+	ReasonPaused = "Paused"
+	// ReasonTaken marks a Snapshot that can be used.
+	ReasonTaken = "Taken"
+	// ReasonSandboxNotFound means that the sandbox to take a Snapshot of is missing or being deleted.
+	ReasonSandboxNotFound = "SandboxNotFound"
+	// ReasonSnapshotNotFound means that the named snapshot is missing or being deleted.
+	ReasonSnapshotNotFound = "SnapshotNotFound"
+	// ReasonSourceNotReady means that the object waits for the sandbox or snapshot that it is made from.
+	ReasonSourceNotReady = "SourceNotReady"
+	// ReasonRestoring means that a Sandbox's files are being put back from a snapshot.
+	ReasonRestoring = "Restoring"
+	// ReasonSecretUnusable means that a Sandbox's secret cannot be a variable there.
+	ReasonSecretUnusable = "SecretUnusable"
+	// ReasonCredentialsNotGiven means that a Sandbox's agent did not take its secrets or the host's CA. It is tried again.
+	ReasonCredentialsNotGiven = "CredentialsNotGiven"
+	// ReasonAgentOutdated means that a Sandbox has run since before an upgrade, and must start again to take secrets or the host's CA.
+	ReasonAgentOutdated = "AgentOutdated"
 	// ReasonInUse marks a deleted object that waits for its users.
 	ReasonInUse = "InUse"
 	// ReasonDeleting marks a deleted Sandbox whose teardown is held up.

@@ -16,7 +16,8 @@ var GroupVersion = schema.GroupVersion{Group: "coppice.dev", Version: "v1"}
 
 // AddToScheme registers every kind of this API.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &Sandbox{}, &SandboxList{}, &Template{}, &TemplateList{})
+	scheme.AddKnownTypes(GroupVersion, &Sandbox{}, &SandboxList{}, &Template{}, &TemplateList{},
+		&Snapshot{}, &SnapshotList{}, &Volume{}, &VolumeList{}, &Schedule{}, &ScheduleList{}, &NetworkPolicy{}, &NetworkPolicyList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

@@ -8,6 +8,10 @@ const (
 	MaxEnvBytes = 120 << 10
 	// MaxMetadataEntries bounds the number of keys in a Sandbox's metadata.
 	MaxMetadataEntries = 64
+	// MaxTagBytes bounds one tag.
+	MaxTagBytes = 128
+	// MaxCommandBytes bounds a command's arguments together.
+	MaxCommandBytes = 64 << 10
 	// MaxMetadataBytes bounds the keys and values of metadata together.
 	MaxMetadataBytes = 32 << 10
 )

@@ -46,6 +46,10 @@ type TemplateSpec struct {
 	// +optional
 	Resources Resources `json:"resources,omitzero"`
 
+	// ReadinessProbe must pass before a sandbox is Ready, unless the sandbox has its own.
+	// +optional
+	ReadinessProbe *Probe `json:"readinessProbe,omitempty"`
+
 	// Warm is how many instances the host keeps running, ready to hand out. The default is 0.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000

@@ -3,11 +3,29 @@
 package main
 
 import (
+	"fmt"
 	"os"
 
+	"coppice.dev/coppice/internal/bucket"
 	"coppice.dev/coppice/internal/cli"
+	"coppice.dev/coppice/internal/diskimage"
 )
 
 func main() {
-	os.Exit(cli.Main())
+	// The daemon runs its own program under these names.
+	switch os.Args[0] {
+	case bucket.LauncherName:
+		exit(bucket.Launch(os.Args[1:]))
+	case diskimage.ChildName:
+		os.Exit(diskimage.Child())
+	default:
+		os.Exit(cli.Main())
+	}
+}
+
+func exit(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }

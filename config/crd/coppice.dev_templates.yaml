@@ -75,6 +75,56 @@ spec:
                 - Container
                 - VM
                 type: string
+              readinessProbe:
+                description: ReadinessProbe must pass before a sandbox is Ready, unless
+                  the sandbox has its own.
+                properties:
+                  command:
+                    description: Command is a program and its arguments, and passes
+                      when it exits with 0.
+                    items:
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  http:
+                    description: HTTP passes when a GET is answered with a status
+                      from 200 to 399.
+                    properties:
+                      path:
+                        description: Path may have a query. The default is /.
+                        maxLength: 2048
+                        type: string
+                      port:
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                    required:
+                    - port
+                    type: object
+                  tcp:
+                    description: TCP passes when the port takes a connection.
+                    properties:
+                      port:
+                        format: int32
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                    required:
+                    - port
+                    type: object
+                  timeout:
+                    description: Timeout is how long after a start the probe may fail
+                      before the sandbox is Stalled. The default is 30s.
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-validations:
+                - message: exactly one of the fields in [tcp http command] must be
+                    set
+                  rule: (has(self.tcp)?1:0)+(has(self.http)?1:0)+(has(self.command)?1:0)
+                    == 1
               resources:
                 description: Resources are the limits of each sandbox, unless it sets
                   its own.

@@ -71,9 +71,40 @@ func (t *trial) destroy(id hostdriver.ID) {
 	t.must(t.driver.Leases().Release(id), "releasing a lease")
 }
 
+func (t *trial) destroyAll(name string, kind interface {
+	List(context.Context) ([]hostdriver.ID, error)
+	Destroy(context.Context, hostdriver.ID) error
+}) {
+	ids, err := kind.List(t.ctx)
+	t.must(err, "listing "+name)
+	for _, id := range ids {
+		t.must(kind.Destroy(t.ctx, id), "destroying "+name)
+	}
+}
+
+// adoptAgain closes the driver, and has a new one find the instance.
+func (b *box) adoptAgain() {
+	t := b.t
+	t.must(t.driver.Close(), "closing the driver")
+	t.must(t.connect(t.ctx), "opening the driver again")
+	var err error
+	b.Instance, err = t.driver.Runtime().Adopt(t.ctx, b.link.ID)
+	t.must(err, "adopting")
+}
+
+func (b *box) kill() {
+	b.t.must(b.t.driver.Runtime().Kill(b.t.ctx, b.link.ID), "killing")
+	select {
+	case <-b.Done():
+	case <-b.t.ctx.Done():
+		b.t.require(false, "the agent's end was never reported")
+	}
+}
+
 func (t *trial) requireEmptyHost() {
 	for name, list := range map[string]func(context.Context) ([]hostdriver.ID, error){
 		"instances": t.driver.Runtime().List, "links": t.driver.Network().List, "disks": t.driver.Storage().List,
+		"snapshots": t.driver.Snapshots().List, "volumes": t.driver.Volumes().List,
 	} {
 		left, err := list(t.ctx)
 		t.must(err, "listing "+name)

@@ -43,12 +43,27 @@ var cases = []testCase{
 	{"limits change on a running instance", limitsChange},
 	{"the host reaches an instance, which reaches neither the host nor its neighbour", networkIsClosed},
 	{"policy decides whether the resolver answers", policyHolds},
+	{"a proxied flow reaches the daemon, with the address that was dialled", flowsAreDiverted},
+	{"an instance reaches a chosen peer, until a change cuts the flows that it forbids", peersTalkUntilForbidden},
+	{"bandwidth is limited in each direction", bandwidthIsLimited},
+	{"refused packets are counted and sampled", denialsAreCounted},
 	{"a lost link is noticed and attached again", linkIsRepaired},
 	{"a new driver adopts an instance with its processes", instanceIsAdopted},
 	{"a disk starts again under another lease, with its files and owners", diskOutlivesInstance},
 	{"a quarantined disk leaves the list and keeps its files", quarantineKeepsFiles},
+	{"nothing runs in a frozen instance, and each thaw finds its processes as they were", freezeKeepsProcesses},
+	{"a frozen instance is adopted, measured, resized, killed and destroyed", frozenInstanceIsManaged},
+	{"a clone of a running instance has its deletions, owners, modes, links and attributes", cloneKeepsEveryDetail},
+	{"a restored disk starts with the snapshot's files, even if it was full", restoredDiskStarts},
+	{"instances share a volume, and root cannot write to a read-only mount", volumeIsShared},
+	{"a full volume refuses writes until it grows", mountedVolumeIsLimited},
+	{"a mount follows no link, and spares the system's folders", mountStaysInside},
+	{"a mount that is moved or busy is found and ended, also by a new driver", mountIsFoundAgain},
 	{"removal works from every state, twice", removalIsTotal},
 }
+
+// casesOn are for one system. Only another machine could try a port that pf publishes.
+var casesOn = map[string][]testCase{"linux": {{"a published port leads to its instance", portIsPublished}}}
 
 // Run reports each case. open returns the driver of an installation that has no instances, and image is its built base.
 func Run(ctx context.Context, open func() (hostdriver.Driver, error), image string, report func(Result)) error {
@@ -57,7 +72,7 @@ func Run(ctx context.Context, open func() (hostdriver.Driver, error), image stri
 		return err
 	}
 	defer func() { _ = host.driver.Close() }()
-	for _, c := range slices.Concat(cases, onDriver(storageCases)) {
+	for _, c := range slices.Concat(cases, casesOn[host.driver.Capabilities().OS], onDriver(storageCases)) {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -83,9 +98,14 @@ func (h *host) connect(ctx context.Context) error {
 	if err = driver.Setup(ctx); err == nil {
 		_, err = driver.Network().Maintain(ctx)
 	}
+	var sockets hostdriver.Sockets
+	if err == nil {
+		sockets, err = driver.Network().Listen(ctx)
+	}
 	if err != nil {
 		return errors.Join(err, driver.Close())
 	}
+	standIn(sockets)
 	h.driver = driver
 	return nil
 }
@@ -128,6 +148,8 @@ func runCase(ctx context.Context, host *host, c testCase) error {
 		for _, id := range t.made {
 			t.destroy(id)
 		}
+		t.destroyAll("snapshots", t.driver.Snapshots())
+		t.destroyAll("volumes", t.driver.Volumes())
 		t.requireEmptyHost()
 	}))
 }

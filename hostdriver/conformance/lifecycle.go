@@ -13,25 +13,16 @@ func instanceIsAdopted(t *trial) {
 	b := t.newBox(defaultLimits)
 	b.listen()
 	pid := b.succeeds("sleep 601 >/dev/null 2>&1 & echo $!")
-	t.must(t.driver.Close(), "closing the driver")
-	t.must(t.connect(t.ctx), "opening the driver again")
+	b.adoptAgain()
 
 	slot, leased := t.driver.Leases().Lookup(b.link.ID)
 	t.require(leased && slot == b.link.Slot, "its lease of slot %d was found as %d, %v", b.link.Slot, slot, leased)
-	var err error
-	b.Instance, err = t.driver.Runtime().Adopt(t.ctx, b.link.ID)
-	t.must(err, "adopting")
 	b.prints("pgrep -fx 'sleep 601'", pid)
 	b.requireReachable()
 	t.must(b.SetLimits(t.ctx, defaultLimits), "setting limits")
 
-	t.must(t.driver.Runtime().Kill(t.ctx, b.link.ID), "killing")
-	select {
-	case <-b.Done():
-	case <-t.ctx.Done():
-		t.require(false, "the agent's end was never reported")
-	}
-	_, err = t.driver.Runtime().Adopt(t.ctx, b.link.ID)
+	b.kill()
+	_, err := t.driver.Runtime().Adopt(t.ctx, b.link.ID)
 	t.require(errors.Is(err, hostdriver.ErrNotFound), "adopting a dead instance gave %v", err)
 }
 

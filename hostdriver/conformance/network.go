@@ -32,14 +32,18 @@ func connect(address netip.Addr, port int) string {
 
 func (b *box) requireReachable() {
 	for _, address := range b.addresses {
-		conn, err := new(net.Dialer).DialContext(b.t.ctx, "tcp", netip.AddrPortFrom(address, greeterPort).String())
-		b.t.must(err, "connecting from the host")
-		deadline, _ := b.t.ctx.Deadline()
-		_ = conn.SetDeadline(deadline)
-		greeting, err := io.ReadAll(io.LimitReader(conn, 16))
-		_ = conn.Close()
-		b.t.require(string(greeting) == "hello", "%s answered the host with %q, %v", address, greeting, err)
+		b.t.requireGreeting(netip.AddrPortFrom(address, greeterPort))
 	}
+}
+
+func (t *trial) requireGreeting(at netip.AddrPort) {
+	conn, err := new(net.Dialer).DialContext(t.ctx, "tcp", at.String())
+	t.must(err, "connecting from the host")
+	defer func() { _ = conn.Close() }()
+	deadline, _ := t.ctx.Deadline()
+	_ = conn.SetDeadline(deadline)
+	greeting, err := io.ReadAll(io.LimitReader(conn, 16))
+	t.require(string(greeting) == "hello", "%s answered the host with %q, %v", at, greeting, err)
 }
 
 func networkIsClosed(t *trial) {
@@ -57,8 +61,8 @@ func networkIsClosed(t *trial) {
 }
 
 func policyHolds(t *trial) {
-	// Opening a connection asks the resolver nothing, so nothing leaves the host.
-	toResolver := connect(t.driver.Network().Nameserver(), 53)
+	resolver := netip.AddrPortFrom(t.driver.Network().Nameserver(), 53)
+	toResolver := connect(resolver.Addr(), 53)
 	id, disk := t.newDisk()
 	b := t.start(id, disk, defaultLimits)
 	b.link.Policy.DenyAll = true
@@ -66,12 +70,15 @@ func policyHolds(t *trial) {
 	b.listen()
 	b.requireReachable()
 
-	b.link.Policy.DenyAll = false
-	t.must(t.driver.Network().SetPolicy(t.ctx, b.link), "opening the policy")
-	b.succeeds(toResolver)
+	// The daemon tells whose query it is by its source.
+	for _, policy := range []hostdriver.Policy{{}, {Filter: filterOf()}} {
+		b.setPolicy(policy)
+		for _, kind := range []string{"SOCK_DGRAM", "SOCK_STREAM"} {
+			b.prints(ask(kind, resolver), "resolver for "+b.addresses[0].String())
+		}
+	}
 	b.succeeds("grep -qx 'nameserver " + t.driver.Network().Nameserver().String() + "' /etc/resolv.conf")
-	b.link.Policy.DenyAll = true
-	t.must(t.driver.Network().SetPolicy(t.ctx, b.link), "closing the policy")
+	b.setPolicy(hostdriver.Policy{DenyAll: true})
 	b.fails(toResolver)
 }
 

@@ -18,6 +18,9 @@ import (
 // Disks is the storage that jails have their roots on.
 type Disks interface {
 	hostdriver.Storage
+	ImageFiles() hostdriver.ImageFiles
+	Snapshots() hostdriver.Snapshots
+	Volumes() hostdriver.Volumes
 	// Purge removes every disk of the installation.
 	Purge(ctx context.Context) error
 }
@@ -68,6 +71,10 @@ func (d *driver) Storage() hostdriver.Storage { return d.disks }
 func (d *driver) Leases() hostdriver.Leases   { return d.leases }
 func (d *driver) Runtime() hostdriver.Runtime { return d.runtime }
 func (d *driver) Network() hostdriver.Network { return d.network }
+
+func (d *driver) ImageFiles() hostdriver.ImageFiles { return d.disks.ImageFiles() }
+func (d *driver) Snapshots() hostdriver.Snapshots   { return d.disks.Snapshots() }
+func (d *driver) Volumes() hostdriver.Volumes       { return d.disks.Volumes() }
 
 // Purge leaves the devfs ruleset, which every installation shares and a reboot removes.
 func (d *driver) Purge(ctx context.Context) error {

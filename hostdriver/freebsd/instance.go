@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -25,24 +26,32 @@ type instance struct {
 	done     chan struct{}
 	// memoryLimit is 0 for an adopted instance until its limits are set.
 	memoryLimit atomic.Int64
+	// mayHaveVolumes spares most instances the reading of the host's whole mount table.
+	mayHaveVolumes atomic.Bool
+
+	// signalling keeps the watch from stopping what Thaw has continued.
+	signalling sync.Mutex
+	frozen     atomic.Bool
 }
 
-// track watches an instance's agent. It fails with ErrNotFound if nothing holds the agent's socket.
-func (r *runtime) track(ctx context.Context, id hostdriver.ID, jid int) (*instance, error) {
-	i := &instance{runtime: r, id: id, jid: jid, done: make(chan struct{})}
-	var err error
+func (r *runtime) newInstance(id hostdriver.ID, jid int) *instance {
+	return &instance{runtime: r, id: id, jid: jid, done: make(chan struct{})}
+}
+
+// track watches the agent. It fails with ErrNotFound if nothing holds the agent's socket.
+func (i *instance) track(ctx context.Context) (err error) {
 	i.lifeline, err = i.Dial(ctx)
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("the agent of %s: %w", id, hostdriver.ErrNotFound)
+		return fmt.Errorf("the agent of %s: %w", i.id, hostdriver.ErrNotFound)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	r.mu.Lock()
-	r.handles[id] = i
-	r.mu.Unlock()
+	i.runtime.mu.Lock()
+	i.runtime.handles[i.id] = i
+	i.runtime.mu.Unlock()
 	go i.awaitEnd()
-	return i, nil
+	return nil
 }
 
 func (i *instance) awaitEnd() {

@@ -89,6 +89,10 @@ func (r *runtime) removeJail(ctx context.Context, id hostdriver.ID) error {
 	if err := r.removeLink(ctx, id); err != nil {
 		return err
 	}
+	// A throttled process sleeps through SIGKILL.
+	if err := r.releaseBrake(id); err != nil {
+		return err
+	}
 	// EINVAL means that it has gone meanwhile.
 	if err := r.host.JailRemove(jid); err != nil && !errors.Is(err, kernel.EINVAL) {
 		return fmt.Errorf("removing the jail of %s: %w", id, err)

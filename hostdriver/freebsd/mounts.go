@@ -43,7 +43,7 @@ func (r *runtime) mountInside(spec hostdriver.Spec) error {
 		if err := requireFolder(at); err != nil {
 			return fmt.Errorf("the sandbox's %s: %w", m.at, err)
 		}
-		if err := m.options.String("fspath", at).Call(func(iovecs [][]byte) error { return r.host.Nmount(iovecs, 0) }); err != nil {
+		if err := r.mount(m.options, at); err != nil {
 			return fmt.Errorf("mounting the sandbox's %s: %w", m.at, err)
 		}
 		r.config.Reached("mount " + m.at)
@@ -56,6 +56,10 @@ func (r *runtime) mountInside(spec hostdriver.Spec) error {
 	// In memory, so that starting needs no room on the disk.
 	resolvConf := filepath.Join(root, jail.RunDir, "resolv.conf")
 	return errors.Join(os.WriteFile(resolvConf, []byte("nameserver "+spec.Nameserver.String()+"\n"), 0o644), os.Chmod(resolvConf, 0o644))
+}
+
+func (r *runtime) mount(options kernel.Parameters, at string) error {
+	return options.String("fspath", at).Call(func(iovecs [][]byte) error { return r.host.Nmount(iovecs, 0) })
 }
 
 // requireFolder refuses a link, which the kernel would follow out of the tenant's files.
@@ -78,23 +82,47 @@ func requireHiddenDevices(dev string) error {
 	return nil
 }
 
-// unmountInside removes all that is mounted beneath a root, deepest first.
-func (r *runtime) unmountInside(ctx context.Context, root string) error {
+// mountsAt returns those at or beneath a folder, oldest first.
+func (r *runtime) mountsAt(folder string) ([]kernel.Mount, error) {
 	mounts, err := r.host.Mounts()
 	if err != nil {
-		return fmt.Errorf("listing mounts: %w", err)
+		return nil, fmt.Errorf("listing mounts: %w", err)
 	}
-	mounts = slices.DeleteFunc(mounts, func(m kernel.Mount) bool { return !strings.HasPrefix(m.On, root+"/") })
-	slices.SortFunc(mounts, func(a, b kernel.Mount) int { return strings.Compare(b.On, a.On) })
-	for _, m := range mounts {
+	return slices.DeleteFunc(mounts, func(m kernel.Mount) bool { return !within(m.On, folder) }), nil
+}
+
+func within(path, folder string) bool { return strings.HasPrefix(path+"/", folder+"/") }
+
+// unmount goes by id, since the tenant may have put a link on the way to a mount point.
+func (r *runtime) unmount(m kernel.Mount, flags int) error {
+	if err := r.host.Unmount(m.Name(), flags|kernel.UnmountByID); !errors.Is(err, kernel.ENOENT) {
+		return err
+	}
+	return nil
+}
+
+// unmountInside removes all that is mounted beneath a root, newest first.
+func (r *runtime) unmountInside(ctx context.Context, root string) error {
+	mounts, err := r.mountsAt(root)
+	if err != nil {
+		return err
+	}
+	for _, m := range slices.Backward(mounts) {
+		if m.On == root {
+			continue
+		}
 		// A dying jail keeps its files busy for a while.
-		if !eventually(ctx, func() bool { err = r.host.Unmount(m.On, 0); return !errors.Is(err, kernel.EBUSY) }) {
-			err = r.host.Unmount(m.On, kernel.UnmountForce)
+		if !eventually(ctx, func() bool { err = r.unmount(m, 0); return !errors.Is(err, kernel.EBUSY) }) {
+			err = r.unmount(m, kernel.UnmountForce)
 		}
 		if err != nil {
 			return fmt.Errorf("unmounting %s: %w", m.On, err)
 		}
-		r.config.Reached("unmount " + strings.TrimPrefix(m.On, root))
+		if _, isVolume := volumeOf(m, root); isVolume {
+			r.config.Reached("unmount volume")
+		} else {
+			r.config.Reached("unmount " + strings.TrimPrefix(m.On, root))
+		}
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,8 +16,11 @@ import (
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 )
 
-// dyingPatience bounds each wait for a removed jail to let go.
-const dyingPatience = 5 * time.Second
+const (
+	// dyingPatience bounds each wait for a removed jail to let go.
+	dyingPatience = 5 * time.Second
+	watchInterval = 2 * time.Second
+)
 
 // runtime runs instances as jails.
 type runtime struct {
@@ -60,8 +64,28 @@ func (r *runtime) setup(ctx context.Context) error {
 	r.memory = hostdriver.MemoryForInstances(physical)
 	watching, stop := context.WithCancel(context.WithoutCancel(ctx))
 	r.stopWatching = stop
-	go r.endOvershoots(watching)
-	return errors.Join(os.MkdirAll(r.socketPath(""), 0o700), os.MkdirAll(r.rootLink(""), 0o700), r.installGuest(), ensureDevfsRules(ctx, r.host))
+	go r.watch(watching)
+	return errors.Join(os.MkdirAll(r.socketPath(""), 0o700), os.MkdirAll(r.rootLink(""), 0o700), os.MkdirAll(r.freezeRecord(""), 0o700),
+		r.installGuest(), ensureDevfsRules(ctx, r.host))
+}
+
+// watch holds running jails to what the kernel does not.
+func (r *runtime) watch(ctx context.Context) {
+	var looks map[*instance]int
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		r.mu.Lock()
+		running := slices.Collect(maps.Values(r.handles))
+		r.mu.Unlock()
+		looks = r.endOvershoots(ctx, running, looks)
+		r.keepFrozen(running)
+	}
 }
 
 func (r *runtime) Adopt(ctx context.Context, id hostdriver.ID) (hostdriver.Instance, error) {
@@ -75,7 +99,16 @@ func (r *runtime) Adopt(ctx context.Context, id hostdriver.ID) (hostdriver.Insta
 	if err != nil {
 		return nil, fmt.Errorf("the jail of %s: %w", id, err)
 	}
-	adopted, err := r.track(ctx, id, jid)
+	if err := r.hideDescriptors(id); err != nil {
+		return nil, err
+	}
+	adopted := r.newInstance(id, jid)
+	_, err = os.Stat(r.freezeRecord(id))
+	adopted.frozen.Store(err == nil)
+	adopted.mayHaveVolumes.Store(true)
+	if err = adopted.track(ctx); err != nil && adopted.frozen.Load() {
+		err = adopted.trackThawed(ctx)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -107,11 +140,11 @@ func (r *runtime) Destroy(ctx context.Context, id hostdriver.ID) error {
 			return err
 		}
 	}
-	if err := r.removeLimits(id); err != nil {
+	if err := errors.Join(r.hideDescriptors(id), r.removeLimits(id)); err != nil {
 		return err
 	}
 	r.config.Reached("remove limits")
-	for _, path := range []string{r.socketPath(id), r.rootLink(id)} {
+	for _, path := range []string{r.freezeRecord(id), r.socketPath(id), r.rootLink(id)} {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}

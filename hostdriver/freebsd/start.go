@@ -52,14 +52,14 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 	// A guest that has yet to attach ends when its console closes.
 	defer func() { _ = streams.Close() }()
 	r.config.Reached("spawn guest")
-	var started *instance
+	started := r.newInstance(spec.ID, jid)
 	if err = console.Boot(ctx, streams, jail.Boot{JID: jid, LoginClasses: classesOf(r.name(spec.ID))}, jail.Ready); err == nil {
 		r.config.Reached("boot guest")
-		started, err = r.track(ctx, spec.ID, jid)
+		err = started.track(ctx)
 	}
 	go func() {
 		// A wait holds a thread, so it begins only once the agent has ended.
-		if started != nil {
+		if err == nil {
 			<-started.Done()
 		}
 		reap()

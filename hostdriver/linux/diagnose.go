@@ -28,6 +28,7 @@ func Diagnose(_ context.Context, config hostdriver.Config, q hostdriver.Question
 	if err != nil {
 		return nil, err
 	}
+	defer func() { _ = links.Close() }()
 	d := hostdriver.NewDiagnosis(leases)
 	d.Note("namespaces", r.checkNamespaces(), "run this through `nsenter --all --target PID`, with the daemon's PID")
 	links.Diagnose(d, q)

@@ -47,6 +47,7 @@ func Open(config hostdriver.Config) (hostdriver.Driver, error) {
 		return nil, err
 	}
 	d.disks = disks.Open(config, d.images.Root)
+	d.runtime.disks = d.disks
 	return d, nil
 }
 
@@ -67,6 +68,10 @@ func (d *driver) Storage() hostdriver.Storage { return d.disks }
 func (d *driver) Leases() hostdriver.Leases   { return d.leases }
 func (d *driver) Runtime() hostdriver.Runtime { return d.runtime }
 func (d *driver) Network() hostdriver.Network { return d.network }
+
+func (d *driver) ImageFiles() hostdriver.ImageFiles { return d.images.Files() }
+func (d *driver) Snapshots() hostdriver.Snapshots   { return d.disks.Snapshots() }
+func (d *driver) Volumes() hostdriver.Volumes       { return d.disks.Volumes() }
 
 func (d *driver) Purge(context.Context) error {
 	if err := d.runtime.purge(); err != nil {

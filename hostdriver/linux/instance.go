@@ -32,6 +32,9 @@ type instance struct {
 	consoleMu sync.Mutex
 	// console is nil for an adopted instance.
 	console *os.File
+
+	// changing is held to freeze, thaw, mount and unmount.
+	changing sync.Mutex
 }
 
 // track takes over pidfd and watches for the agent's end.
@@ -91,11 +94,50 @@ func (i *instance) abandon() {
 	_, _ = i.pidfd.Close(), i.console.Close()
 }
 
-func (i *instance) kill() {
-	// Both calls fail only when the agent has already ended.
-	if raw, err := i.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+// withPidfd fails if the agent has ended. Unlike its number, the descriptor cannot come to mean another process.
+func (i *instance) withPidfd(call func(pidfd int) error) error {
+	raw, err := i.pidfd.SyscallConn()
+	if err != nil {
+		return err
 	}
+	var result error
+	err = raw.Control(func(fd uintptr) { result = call(int(fd)) })
+	return errors.Join(err, result)
+}
+
+func (i *instance) signal(signal unix.Signal) error {
+	return i.withPidfd(func(pidfd int) error { return unix.PidfdSendSignal(pidfd, signal, nil, 0) })
+}
+
+func (i *instance) kill() {
+	_ = i.signal(unix.SIGKILL)
+}
+
+func (i *instance) ended() bool {
+	return i.signal(0) != nil
+}
+
+// enterMounts moves the calling thread, for good, to the sandbox's root.
+func (i *instance) enterMounts() error {
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return err
+	}
+	unix.Umask(0o022)
+	if err := i.withPidfd(func(pidfd int) error { return unix.Setns(pidfd, unix.CLONE_NEWNS) }); err != nil {
+		return fmt.Errorf("entering the sandbox's mount namespace: %w", err)
+	}
+	return nil
+}
+
+// rootID is the host's id for the sandbox's root.
+func (i *instance) rootID() (int, error) {
+	mapping, err := os.ReadFile(procPath(i.pid, "uid_map"))
+	if err != nil {
+		return 0, err
+	}
+	var inside, outside int
+	_, err = fmt.Sscan(string(mapping), &inside, &outside)
+	return outside, err
 }
 
 func (i *instance) Dial(ctx context.Context) (net.Conn, error) {
@@ -123,4 +165,24 @@ func (i *instance) SetLimits(_ context.Context, limits hostdriver.Limits) error 
 
 func (i *instance) Usage(context.Context) (hostdriver.Usage, error) {
 	return i.group.Usage()
+}
+
+func (i *instance) Freeze(ctx context.Context) error {
+	i.changing.Lock()
+	defer i.changing.Unlock()
+	if err := i.group.Freeze(ctx); err != nil {
+		return err
+	}
+	i.runtime.config.Reached("freeze cgroup")
+	return nil
+}
+
+func (i *instance) Thaw(context.Context) error {
+	i.changing.Lock()
+	defer i.changing.Unlock()
+	if err := i.group.Thaw(); err != nil {
+		return err
+	}
+	i.runtime.config.Reached("thaw cgroup")
+	return nil
 }

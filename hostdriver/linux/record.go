@@ -46,16 +46,15 @@ func readRecords(path string) ([]record, error) {
 }
 
 // locate finds an instance's cgroup, which an earlier run may have made.
+// On v1, two runs may share some hierarchies' folders and not others.
 func (r *runtime) locate(id hostdriver.ID) cgroup.Group {
+	best := r.current.Cgroup.Child(string(id))
 	for _, past := range r.past {
-		group := past.Cgroup.Child(string(id))
-		for _, dir := range group {
-			if _, err := os.Stat(dir); err == nil {
-				return group
-			}
+		if group := past.Cgroup.Child(string(id)); group.Existing() > best.Existing() {
+			best = group
 		}
 	}
-	return r.current.Cgroup.Child(string(id))
+	return best
 }
 
 func (r *runtime) socketDir() string {

@@ -19,11 +19,13 @@ import (
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/linux/cgroup"
+	"coppice.dev/coppice/hostdriver/linux/disks"
 )
 
 // runtime runs instances as processes in namespaces of their own.
 type runtime struct {
 	config  hostdriver.Config
+	disks   *disks.Pool
 	own     cgroup.Group
 	current record
 	past    []record
@@ -54,6 +56,9 @@ func openRuntime(config hostdriver.Config) (*runtime, error) {
 		handles: map[hostdriver.ID]*instance{},
 	}
 	r.past, err = readRecords(r.recordsPath())
+	for _, past := range r.past {
+		past.Cgroup.BorrowFreezer(r.current.Cgroup)
+	}
 	return r, err
 }
 
@@ -98,7 +103,7 @@ func (r *runtime) checkNamespaces() error {
 
 // recordRun adds this run to the records, and drops those that hold no instance.
 func (r *runtime) recordRun() error {
-	before, _ := json.Marshal(r.past)
+	before, _ := os.ReadFile(r.recordsPath())
 	r.past = slices.DeleteFunc(r.past, func(past record) bool {
 		if maps.Equal(past.Cgroup, r.current.Cgroup) {
 			return true
@@ -173,12 +178,15 @@ func (r *runtime) Kill(_ context.Context, id hostdriver.ID) error {
 func (r *runtime) kill(id hostdriver.ID) (*instance, error) {
 	running, err := r.find(id)
 	if errors.Is(err, hostdriver.ErrNotFound) {
-		return nil, nil
+		return nil, r.locate(id).KillFrozen()
 	}
 	if err != nil {
 		return nil, err
 	}
 	running.kill()
+	if err := running.group.KillFrozen(); err != nil {
+		return nil, err
+	}
 	r.config.Reached("kill agent")
 	return running, nil
 }
@@ -200,8 +208,11 @@ func (r *runtime) Destroy(ctx context.Context, id hostdriver.ID) error {
 		return err
 	}
 	r.config.Reached("remove cgroup")
-	if err := os.Remove(filepath.Join(r.socketDir(), string(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	// The socket goes last, since List finds an instance by it.
+	for _, path := range []string{r.mountsPath(id) + draftSuffix, r.mountsPath(id), filepath.Join(r.socketDir(), string(id))} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	r.config.Reached("remove socket")
 	return nil

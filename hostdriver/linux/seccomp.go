@@ -15,7 +15,7 @@ import (
 
 // allowedCalls are open with any arguments. A name that an architecture lacks is passed over.
 const allowedCalls = `
-read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile splice tee copy_file_range
+read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek sendfile splice tee
 open openat openat2 creat close close_range dup dup2 dup3 fcntl flock pipe pipe2 ioctl
 stat fstat lstat newfstatat fstatat statx statfs fstatfs access faccessat faccessat2 readlink readlinkat
 getdents getdents64 getcwd chdir fchdir chroot umask
@@ -112,6 +112,7 @@ func filterSections(known map[string]int) [][]seccomp.SyscallGroup {
 // filterProgram compiles the filter. Anything unlisted gets ENOSYS, so programs
 // fall back as on an older kernel: clone3, whose flags a filter cannot read,
 // io_uring, the keyring, other architectures' calls and those not yet invented.
+// Also copy_file_range, by which btrfs would give one volume another's blocks free of its quota.
 func filterProgram() ([]bpf.Instruction, error) {
 	info, err := arch.GetInfo("")
 	if err != nil {

@@ -4,6 +4,7 @@ package linux
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +47,11 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 	passed = append(passed, guestEnd)
 	files := []uintptr{uintptr(guestEnd), uintptr(guestEnd), uintptr(guestEnd), uintptr(listener), r.guest.Fd()}
 
+	takeRoomBack, err := r.disks.LendRoom(spec.Disk)
+	if err != nil {
+		_ = streams.Close()
+		return nil, err
+	}
 	var started *instance
 	err = osthread.Disposable(func() error {
 		for _, dir := range group.CommandDirs() {
@@ -72,6 +78,7 @@ func (r *runtime) Start(ctx context.Context, spec hostdriver.Spec) (hostdriver.I
 		}
 		return tieSegmentsToProcesses(pidfd)
 	})
+	err = errors.Join(err, takeRoomBack())
 	closePassed()
 	if started == nil {
 		_ = streams.Close()

@@ -33,6 +33,8 @@ type Draft struct {
 	Scratch string
 	// Lock makes the next build wait for each process that inherits it.
 	Lock *os.File
+
+	dataset string
 }
 
 // Add makes an image of what fill leaves in a draft, given room free bytes. fill returns the record, with its
@@ -66,7 +68,7 @@ func (i *Images) Add(ctx context.Context, room int64, progress io.Writer, fill f
 func (i *Images) build(ctx context.Context, shelf string, lock *os.File, fill func(Draft) (Record, error)) (Record, error) {
 	id := string(hostdriver.NewID())
 	dataset, folder := shelf+"/"+id, filepath.Join(i.config.ImageDir, scratchPrefix+id)
-	draft := Draft{Root: filepath.Join(folder, "root"), Scratch: filepath.Join(folder, "scratch"), Lock: lock}
+	draft := Draft{Root: filepath.Join(folder, "root"), Scratch: filepath.Join(folder, "scratch"), Lock: lock, dataset: dataset}
 	if err := os.MkdirAll(draft.Scratch, 0o700); err != nil {
 		return Record{}, err
 	}
@@ -110,7 +112,7 @@ func (i *Images) seal(ctx context.Context, dataset, root string) error {
 	if err := unmountDevices(root); err != nil {
 		return err
 	}
-	if err := whileBusy(ctx, func(bool) error { return plain(filesystem(dataset).SetProperty("mountpoint", "none")) }); err != nil {
+	if err := whileBusy(ctx, func(bool) error { return set(dataset, "mountpoint", "none") }); err != nil {
 		return err
 	}
 	i.config.Reached("unmount draft")

@@ -52,16 +52,26 @@ func TestFrequentCallsRunNoTool(t *testing.T) {
 	s := newSite(t, 64*mebibyte)
 	i, image := s.install(t)
 	id, _ := i.newDisk(t, image, 16*mebibyte)
+	// A restored disk, a retired dataset, a destroyed snapshot with a clone, and a volume.
+	first, second, volume := i.take(t, id), i.take(t, id), hostdriver.NewID()
+	i.fork(t, second, image)
+	check(t, i.Snapshots().Restore(t.Context(), id, first, image, 16*mebibyte))
+	check(t, i.Snapshots().Destroy(t.Context(), second))
+	must(i.Volumes().Create(t.Context(), volume, mebibyte))(t)
 	restarted := s.open(t, i.config)
 	must(restarted.Maintain(t.Context()))(t)
-	if commands := must(server.Commands())(t); len(commands) == 0 {
-		t.Fatal("commands are not noted")
+	// zfs-fuse has no .zfs, so the command is all that can be seen.
+	if commands := must(server.Commands())(t); !slices.ContainsFunc(commands, func(c []string) bool { return slices.Contains(c, "snapdir=disabled") }) {
+		t.Fatalf(".zfs was not closed by %q", commands)
 	}
 	for _, disks := range []installation{i, restarted} {
 		check(t, disks.Room(t.Context()))
 		must(disks.Used(t.Context(), id))(t)
 		must(disks.Maintain(t.Context()))(t)
 		check(t, disks.SetQuota(t.Context(), id, 16*mebibyte))
+		must(disks.Volumes().Open(t.Context(), volume))(t)
+		must(disks.Volumes().Used(t.Context(), volume))(t)
+		check(t, disks.Volumes().SetQuota(t.Context(), volume, mebibyte))
 	}
 	if commands := must(server.Commands())(t); len(commands) > 0 {
 		t.Errorf("it ran %q", commands)
@@ -137,6 +147,13 @@ func TestSandboxesThatFillThePoolLeaveRoomForTheStore(t *testing.T) {
 		t.Errorf("Room gave %v, and Create %v", roomErr, createErr)
 	}
 	check(t, write(filepath.Join(store, "database"), 4*mebibyte))
+	// Archiving is one way to make room.
+	snapshot := i.take(t, id)
+	check(t, i.Snapshots().Read(t.Context(), snapshot, image, func(layer hostdriver.Layer) error {
+		_, err := os.Stat(filepath.Join(layer.Path, "all"))
+		return err
+	}))
+	check(t, i.Snapshots().Destroy(t.Context(), snapshot))
 
 	check(t, i.Destroy(t.Context(), id))
 	eventually(t, func() error {
@@ -249,7 +266,7 @@ func TestDatasetsOfOthersAreNeverDestroyed(t *testing.T) {
 		t.Errorf("the disks are %v", ids)
 	}
 	_, err := i.Create(t.Context(), foreignID, image, 16*mebibyte)
-	requireError(t, err, "is no clone")
+	requireError(t, err, "exists already")
 	check(t, i.Destroy(t.Context(), foreignID))
 	requireError(t, i.Destroy(t.Context(), id), fork)
 	requireError(t, i.Purge(t.Context()), foreign)

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"coppice.dev/coppice/hostdriver"
@@ -89,6 +90,17 @@ func TestBuildsTakeTurnsAndNeedRoom(t *testing.T) {
 	})
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("a second build gave %v", err)
+	}
+}
+
+func TestAnImageFromElsewhereCannotTakeTheReserve(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, 64*mebibyte)
+	_, err := s.open(t, s.config()).ImageFiles().Write(t.Context(), func(root string) (string, error) {
+		return "", write(filepath.Join(root, "all"), 64*mebibyte)
+	})
+	if !errors.Is(err, hostdriver.ErrFull) || !errors.Is(err, syscall.EDQUOT) {
+		t.Errorf("an image as large as the pool gave %v", err)
 	}
 }
 

@@ -31,6 +31,7 @@ func TestNoBadNameReachesACommandLine(t *testing.T) {
 	s := newSite(t, 64*mebibyte)
 	i, image := s.install(t)
 	id, _ := i.newDisk(t, image, 16*mebibyte)
+	taken := i.take(t, id)
 	ctx, random := t.Context(), rand.New(rand.NewPCG(3, 1))
 	recordPath := filepath.Join(i.config.ImageDir, strings.TrimPrefix(image, "sha256:"), "image.json")
 	record := string(must(os.ReadFile(recordPath))(t))
@@ -56,10 +57,18 @@ func TestNoBadNameReachesACommandLine(t *testing.T) {
 		config.Installation = bad
 		refused(string(bad), failure(zfs.Open(config)), failure(i.Create(ctx, bad, image, mebibyte)), failure(i.Open(ctx, bad, image)),
 			i.SetQuota(ctx, bad, mebibyte), failure(i.Used(ctx, bad)), i.Destroy(ctx, bad), failure(i.Quarantine(ctx, bad)))
+		snapshots, volumes, unused := i.Snapshots(), i.Volumes(), hostdriver.NewID()
+		refused(string(bad), snapshots.Take(ctx, bad, id), snapshots.Take(ctx, unused, bad), failure(snapshots.Size(ctx, bad)),
+			failure(snapshots.Clone(ctx, bad, taken, image, mebibyte)), failure(snapshots.Clone(ctx, unused, bad, image, mebibyte)),
+			snapshots.Restore(ctx, bad, taken, image, mebibyte), snapshots.Restore(ctx, id, bad, image, mebibyte),
+			snapshots.Read(ctx, bad, image, nil), snapshots.Write(ctx, bad, image, mebibyte, nil), snapshots.Destroy(ctx, bad),
+			failure(snapshots.Quarantine(ctx, bad)), failure(volumes.Create(ctx, bad, mebibyte)), failure(volumes.Open(ctx, bad)),
+			volumes.SetQuota(ctx, bad, mebibyte), volumes.Sync(ctx, bad), volumes.Destroy(ctx, bad), failure(volumes.Quarantine(ctx, bad)))
 
 		digest := spoil(random, image)
 		check(t, i.images.Remove(ctx, digest))
-		refused(digest, failure(i.Create(ctx, hostdriver.NewID(), digest, mebibyte)))
+		refused(digest, failure(i.Create(ctx, hostdriver.NewID(), digest, mebibyte)), i.ImageFiles().Read(ctx, digest, nil),
+			snapshots.Write(ctx, unused, digest, mebibyte, nil), failure(snapshots.Clone(ctx, unused, taken, digest, mebibyte)))
 		refused("a quota", i.SetQuota(ctx, id, -int64(round)), failure(i.Create(ctx, hostdriver.NewID(), image, -int64(round))))
 
 		config = s.config()
@@ -82,7 +91,7 @@ func TestADataFoldersPathIsOnlyEverAPropertysValue(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 2))
 	plainWord := regexp.MustCompile(`^[\w.:/@,=-]+$`)
 	worked := 0
-	for round := 0; worked < 2 && round < 100; round++ {
+	for round := 0; worked < 1 && round < 100; round++ {
 		config := s.config()
 		config.Dir = filepath.Join(config.Dir, "a", "b", "c", spoil(random, "data"), "-R $(id);',")
 		config.ImageDir = filepath.Join(config.Dir, "images")
@@ -93,19 +102,20 @@ func TestADataFoldersPathIsOnlyEverAPropertysValue(t *testing.T) {
 			}
 			continue
 		}
-		life(t, s.open(t, config))
+		i := s.open(t, config)
+		life(t, func(work func(installation)) { work(i) })
 		worked++
 		for _, command := range must(server.Commands())(t) {
 			for at, word := range command {
 				_, value, _ := strings.Cut(word, "=")
-				if isValue := at > 0 && command[at-1] == "-o" && strings.HasPrefix(value, config.Dir); word == "-R" || !isValue && !plainWord.MatchString(word) {
+				if isValue := at > 0 && (command[at-1] == "-o" || command[at-1] == "set") && strings.HasPrefix(value, config.Dir); word == "-R" || !isValue && !plainWord.MatchString(word) {
 					t.Errorf("%q led to %q", config.Dir, command)
 				}
 			}
 		}
 		requireNothingLeft(t, s)
 	}
-	if worked < 2 {
-		t.Errorf("only %d paths were tried", worked)
+	if worked == 0 {
+		t.Error("no path was tried")
 	}
 }

@@ -30,6 +30,20 @@ func mount(ctx context.Context, dataset, path string) (bool, error) {
 	return false, fmt.Errorf("%s was not mounted at %s: import its pool with no altroot, and run: zfs get mountpoint %[1]s", dataset, path)
 }
 
+// unmount unmounts a dataset if it is mounted.
+func unmount(ctx context.Context, dataset, path string) error {
+	return whileBusy(ctx, func(force bool) (err error) {
+		switch {
+		case !mounted(path):
+		case force:
+			_, err = run(ctx, "zfs", "unmount", "-f", dataset)
+		default:
+			_, err = run(ctx, "zfs", "unmount", dataset)
+		}
+		return err
+	})
+}
+
 // space is what statfs(2) says of a file system. On ZFS, free heeds every quota above it, and both trail writes by seconds.
 type space struct{ held, free int64 }
 

@@ -5,20 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// Purge removes every disk, those in quarantine too. If the image folder lies in the installation's own, it
+// Purge removes every disk, snapshot and volume, those in quarantine too. If the image folder lies in the installation's own, it
 // removes the images that were built there. Linked images, and those in another's folder, stay.
 func (d *Disks) Purge(ctx context.Context) error {
 	d.upkeep.Lock()
 	defer d.upkeep.Unlock()
 	d.loaded.Store(false)
+	d.loading.Lock()
+	defer d.loading.Unlock()
 	d.mu.Lock()
-	clear(d.known)
+	d.index, d.indexed, d.released = newIndex(), false, nil
 	d.mu.Unlock()
 	if err := d.purgeDisks(ctx); err != nil {
 		return err
@@ -37,7 +41,7 @@ func (d *Disks) purgeDisks(ctx context.Context) error {
 	root, err := d.root(ctx)
 	var tree map[string]properties
 	if err == nil {
-		tree, err = getTree(ctx, root, installationProperty, instanceProperty, "mountpoint")
+		tree, err = getTree(ctx, root, installationProperty, instanceProperty, "mountpoint", "origin")
 	}
 	switch {
 	case err != nil && recorded == "":
@@ -56,6 +60,12 @@ func (d *Disks) purgeDisks(ctx context.Context) error {
 			return errForeign(dataset)
 		}
 	}
+	for _, fork := range forksFirst(tree) {
+		if err := destroy(ctx, fork); err != nil {
+			return fmt.Errorf("deleting %s: %w", fork, err)
+		}
+		d.config.Reached("purge fork")
+	}
 	if err := destroy(ctx, root); err != nil {
 		return fmt.Errorf("deleting %s: %w", root, err)
 	}
@@ -64,6 +74,18 @@ func (d *Disks) purgeDisks(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// forksFirst lists the clones of the tree's own snapshots, each before its origin. Left
+// to itself, ZFS trips over a destroyed snapshot that vanishes with its last clone.
+func forksFirst(tree map[string]properties) []string {
+	depths := map[string]int{}
+	for name := range tree {
+		for above := holderOf(tree[name]["origin"]); tree[above] != nil; above = holderOf(tree[above]["origin"]) {
+			depths[name]++
+		}
+	}
+	return slices.SortedFunc(maps.Keys(depths), func(a, b string) int { return depths[b] - depths[a] })
 }
 
 // purge removes the images that were built in the folder, and then their dataset.

@@ -9,7 +9,7 @@ import (
 	"coppice.dev/coppice/hostdriver"
 )
 
-var errNoRoom = fmt.Errorf("%w: the ZFS pool has no room for another disk; free some space or delete sandboxes", hostdriver.ErrFull)
+var errNoRoom = fmt.Errorf("%w: the ZFS pool has no room; free some space, or delete sandboxes, snapshots or volumes", hostdriver.ErrFull)
 
 // reserveOf is how much of a pool is kept from sandboxes, for the store and the rest of the host.
 func reserveOf(capacity int64) int64 {
@@ -63,50 +63,42 @@ func (d *Disks) Room(context.Context) error {
 }
 
 // Used returns the bytes that count against the quota.
-func (d *Disks) Used(ctx context.Context, id hostdriver.ID) (int64, error) {
-	if !d.loaded.Load() {
-		// Nothing is remembered yet, as when a command looks on beside the daemon.
-		dataset, err := d.dataset(ctx, live, id)
-		if err != nil {
-			return 0, err
-		}
-		has, err := d.inspect(ctx, dataset)
-		return has.number("used"), err
-	}
-	state, err := d.recall(id)
+func (f folders) Used(ctx context.Context, id hostdriver.ID) (int64, error) {
+	state, err := f.d.find(ctx, id, f.suffix)
 	if err != nil {
 		return 0, err
 	}
 	state.Lock()
 	defer state.Unlock()
-	return d.used(id, state)
-}
-
-func (d *Disks) used(id hostdriver.ID, state *disk) (int64, error) {
-	own, ownErr := mountedSpace(d.path(live, id))
-	all, allErr := mountedSpace(filepath.Join(d.top, live))
+	if !f.d.loaded.Load() {
+		// It may not be mounted, as when a command looks on beside the daemon.
+		has, err := get(ctx, state.dataset, "used")
+		return state.earlier + has.number("used"), err
+	}
+	own, ownErr := mountedSpace(f.d.path(live, f.name(id)))
+	all, allErr := mountedSpace(filepath.Join(f.d.top, live))
 	if err := errors.Join(ownErr, allErr); err != nil {
 		return 0, err
 	}
 	// With clearly less room than its neighbours, it is its own quota that sets what is free.
 	if own.free < all.free-all.free/16 {
-		return max(state.quota-own.free, 0), nil
+		return state.earlier + max(state.quota-own.free, 0), nil
 	}
-	// Otherwise statfs shows only its growth, which falls short by what it has deleted of the image.
-	return max(own.held-state.shared, 0), nil
+	// Otherwise statfs shows only its growth, which falls short by what it has deleted of its origin and its snapshots.
+	return state.earlier + max(own.held-state.shared, 0), nil
 }
 
 // tighten lowers a quota that had to stay above the wanted one, as the disk's files are removed.
-func (d *Disks) tighten(ctx context.Context, dataset string, id hostdriver.ID, state *disk) error {
+func (d *Disks) tighten(ctx context.Context, folder string, state *disk) error {
 	const worthwhile = 1 << 20
-	if state.quota == state.wanted {
+	if state.quota == state.allowed() || state.wanted == 0 {
 		return nil
 	}
-	own, err := mountedSpace(d.path(live, id))
+	own, err := mountedSpace(d.path(live, folder))
 	if err != nil || own.free < worthwhile {
 		return err
 	}
-	inForce, err := limit(ctx, dataset, state.wanted)
+	inForce, err := limit(ctx, state.dataset, state.allowed())
 	if err == nil {
 		state.quota = inForce
 	}

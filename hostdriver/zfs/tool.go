@@ -20,6 +20,16 @@ const (
 	imageProperty        = "dev.coppice:image"
 	imageDirProperty     = "dev.coppice:image-dir"
 	buildProperty        = "dev.coppice:build"
+	snapshotProperty     = "dev.coppice:snapshot"
+	stateProperty        = "dev.coppice:state"
+	syncedProperty       = "dev.coppice:synced"
+	// trimmedProperty names the snapshot that a retired dataset was last rolled back to.
+	trimmedProperty = "dev.coppice:trimmed"
+
+	// A dataset that a restore made names its line, the dataset before it and the quota that the line shares.
+	lineProperty     = "dev.coppice:line"
+	replacesProperty = "dev.coppice:replaces"
+	quotaProperty    = "dev.coppice:quota"
 )
 
 const busyPatience = 30 * time.Second
@@ -59,7 +69,15 @@ func isMissing(err error) bool { return says(err, "dataset does not exist") }
 func isBusy(err error) bool    { return says(err, "busy", "cannot unmount") }
 func isFull(err error) bool    { return says(err, "out of space", "No space left", "quota exceeded") }
 
-// run covers what go-zfs cannot ask. It returns the tab-separated fields of each line.
+// orFull turns the tool's words for a lack of space into ErrFull.
+func orFull(err error) error {
+	if isFull(err) {
+		return errNoRoom
+	}
+	return err
+}
+
+// run covers what go-zfs cannot ask. It returns the tab-separated fields of each line, even of a run that failed.
 func run(ctx context.Context, tool string, args ...string) ([][]string, error) {
 	cmd := exec.CommandContext(ctx, tool, args...)
 	var stderr strings.Builder
@@ -68,17 +86,25 @@ func run(ctx context.Context, tool string, args ...string) ([][]string, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	} else if err != nil {
-		return nil, &toolError{stderr: stderr.String(), cause: err}
+		err = &toolError{stderr: stderr.String(), cause: err}
 	}
 	var rows [][]string
 	for line := range strings.Lines(string(out)) {
 		rows = append(rows, strings.Split(strings.TrimSuffix(line, "\n"), "\t"))
 	}
-	return rows, nil
+	return rows, err
 }
 
 // properties are one dataset's. An unset one reads "-".
 type properties map[string]string
+
+// text returns "" for an unset one.
+func (p properties) text(name string) string {
+	if p[name] == "-" {
+		return ""
+	}
+	return p[name]
+}
 
 func (p properties) number(name string) int64 {
 	// An unset quota is 0.
@@ -88,13 +114,13 @@ func (p properties) number(name string) int64 {
 
 // get reads exact values, which go-zfs rounds.
 func get(ctx context.Context, dataset string, names ...string) (properties, error) {
-	all, err := query(ctx, "-Hp", dataset, names)
+	all, err := query(ctx, "-Hp", names, dataset)
 	return all[dataset], err
 }
 
 // getTree reads them for a file system and each one beneath it.
 func getTree(ctx context.Context, dataset string, names ...string) (map[string]properties, error) {
-	all, err := query(ctx, "-Hpr", dataset, names)
+	all, err := query(ctx, "-Hpr", names, dataset)
 	for name := range all {
 		if strings.ContainsAny(name, "@#") {
 			delete(all, name)
@@ -103,8 +129,8 @@ func getTree(ctx context.Context, dataset string, names ...string) (map[string]p
 	return all, err
 }
 
-func query(ctx context.Context, flags, dataset string, names []string) (map[string]properties, error) {
-	rows, err := run(ctx, "zfs", "get", flags, "-o", "name,property,value", strings.Join(names, ","), dataset)
+func query(ctx context.Context, flags string, names []string, datasets ...string) (map[string]properties, error) {
+	rows, err := run(ctx, "zfs", append([]string{"get", flags, "-o", "name,property,value", strings.Join(names, ",")}, datasets...)...)
 	all := map[string]properties{}
 	for _, row := range rows {
 		if len(row) != 3 {
@@ -120,6 +146,17 @@ func query(ctx context.Context, flags, dataset string, names []string) (map[stri
 
 func filesystem(name string) *gozfs.Dataset {
 	return &gozfs.Dataset{Name: name, Type: gozfs.DatasetFilesystem}
+}
+
+func set(name, property, value string) error {
+	return plain(filesystem(name).SetProperty(property, value))
+}
+
+// rollBack returns a dataset to a snapshot. ZFS refuses unless that is its newest.
+func rollBack(ctx context.Context, snapshot string) error {
+	return whileBusy(ctx, func(bool) error {
+		return plain((&gozfs.Dataset{Name: snapshot, Type: gozfs.DatasetSnapshot}).Rollback(false))
+	})
 }
 
 // create makes a file system, unless it is there.
@@ -170,7 +207,7 @@ func destroy(ctx context.Context, name string) error {
 func limit(ctx context.Context, name string, quota int64) (int64, error) {
 	const tries, firstMargin = 8, 64 << 10
 	for try := 0; ; try++ {
-		err := plain(filesystem(name).SetProperty("quota", strconv.FormatInt(quota, 10)))
+		err := set(name, "quota", strconv.FormatInt(quota, 10))
 		if !says(err, "less than current used") || try == tries {
 			return quota, err
 		}

@@ -9,24 +9,44 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-
-	"coppice.dev/coppice/hostdriver"
 )
 
-// Maintain mounts what is not mounted, and keeps the reserve. While all is well it runs no tool.
+// Maintain finishes what was cut short, mounts what is not mounted, and keeps the reserve. While all is well it runs no tool.
 func (d *Disks) Maintain(ctx context.Context) ([]string, error) {
 	d.upkeep.Lock()
 	defer d.upkeep.Unlock()
-	repairs, err := d.restore(ctx)
+	repairs, err := d.bringUp(ctx)
 	if err != nil {
 		return repairs, err
 	}
 	d.mu.Lock()
-	known := maps.Clone(d.known)
+	lines := slices.Collect(maps.Values(d.lines))
 	d.mu.Unlock()
-	problems := []error{d.keepReserve(ctx)}
-	for id, state := range known {
-		repair, err := d.maintainDisk(ctx, id, state)
+	var problems []error
+	for _, l := range lines {
+		// Whoever holds a line is in the middle of a change, and settles it.
+		if !l.unsettled.Load() || !l.TryLock() {
+			continue
+		}
+		l.Unlock()
+		problems = append(problems, d.change(ctx, l, func() error {
+			if !l.unsettled.Load() {
+				return nil
+			}
+			members, err := d.settle(ctx, l, true)
+			if err == nil {
+				d.mountQuarantined(ctx, members)
+				repairs = append(repairs, "finished a change to the datasets of "+l.name)
+			}
+			return err
+		}))
+	}
+	d.mu.Lock()
+	known := maps.Clone(d.disks)
+	d.mu.Unlock()
+	problems = append(problems, d.keepReserve(ctx))
+	for folder, state := range known {
+		repair, err := d.maintainDisk(ctx, folder, state)
 		if repair != "" {
 			repairs = append(repairs, repair)
 		}
@@ -35,16 +55,19 @@ func (d *Disks) Maintain(ctx context.Context) ([]string, error) {
 	return repairs, errors.Join(problems...)
 }
 
-func (d *Disks) maintainDisk(ctx context.Context, id hostdriver.ID, state *disk) (repair string, err error) {
+func (d *Disks) maintainDisk(ctx context.Context, folder string, state *disk) (repair string, err error) {
+	if !state.line.TryRLock() {
+		return "", nil
+	}
+	defer state.line.RUnlock()
 	if !state.TryLock() {
 		return "", nil
 	}
 	defer state.Unlock()
-	dataset, err := d.dataset(ctx, live, id)
-	if err != nil || state.gone {
-		return "", err
+	if state.gone {
+		return "", nil
 	}
-	did, err := mount(ctx, dataset, d.path(live, id))
+	did, err := mount(ctx, state.dataset, d.path(live, folder))
 	if isMissing(err) {
 		// Open tells its sandbox so.
 		state.gone = true
@@ -54,9 +77,18 @@ func (d *Disks) maintainDisk(ctx context.Context, id hostdriver.ID, state *disk)
 	}
 	if did {
 		d.config.Reached("mount clone")
-		repair = fmt.Sprintf("mounted the disk of %s again", id)
+		repair = fmt.Sprintf("mounted %s again", describe(folder))
 	}
-	return repair, d.tighten(ctx, dataset, id, state)
+	return repair, d.tighten(ctx, folder, state)
+}
+
+// mountQuarantined ignores failures. Only the operator reads these, so one that will not mount holds up no sandbox.
+func (d *Disks) mountQuarantined(ctx context.Context, members []dataset) {
+	for _, member := range members {
+		if folder := d.path(quarantined, member.folder()); member.has["mountpoint"] == folder {
+			_, _ = mount(ctx, member.name, folder)
+		}
+	}
 }
 
 // ready does for its caller what the next Maintain would, if the shared datasets are not in place.
@@ -66,7 +98,7 @@ func (d *Disks) ready(ctx context.Context) error {
 	}
 	d.upkeep.Lock()
 	defer d.upkeep.Unlock()
-	_, err := d.restore(ctx)
+	_, err := d.bringUp(ctx)
 	return err
 }
 
@@ -74,8 +106,8 @@ func (d *Disks) inPlace() bool {
 	return d.loaded.Load() && mounted(d.top) && mounted(filepath.Join(d.top, live)) && mounted(filepath.Join(d.top, quarantined))
 }
 
-// restore makes and mounts the shared datasets, and learns which disks there are.
-func (d *Disks) restore(ctx context.Context) (repairs []string, err error) {
+// bringUp makes and mounts the shared datasets, and learns which disks there are.
+func (d *Disks) bringUp(ctx context.Context) (repairs []string, err error) {
 	if d.inPlace() {
 		return nil, nil
 	}
@@ -84,7 +116,7 @@ func (d *Disks) restore(ctx context.Context) (repairs []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	tree, err := getTree(ctx, root, diskProperties...)
+	tree, err := getTree(ctx, root, installationProperty, instanceProperty, "mountpoint")
 	if err != nil {
 		return nil, err
 	}
@@ -102,16 +134,13 @@ func (d *Disks) restore(ctx context.Context) (repairs []string, err error) {
 	if !first {
 		repairs = append(repairs, "mounted "+root+" again")
 	}
-	for _, dataset := range slices.Sorted(maps.Keys(tree)) {
-		has, id := tree[dataset], hostdriver.ID(path.Base(dataset))
-		switch {
-		case !d.owns(dataset, has):
-		case path.Dir(dataset) == root+"/"+live && first:
-			d.remember(id, has.number("quota"), has.number("referenced")-has.number("used"))
-		case path.Dir(dataset) == root+"/"+quarantined:
-			// Only the operator reads these, so one that will not mount holds up no sandbox.
-			_, _ = mount(ctx, dataset, d.path(quarantined, id))
+	for name, has := range tree {
+		if d.owns(name, has) {
+			d.mountQuarantined(ctx, []dataset{{name: name, has: has}})
 		}
+	}
+	if err := d.load(ctx); err != nil {
+		return nil, err
 	}
 	pool, err := get(ctx, poolOf(root), "used", "available")
 	if err != nil {
@@ -132,7 +161,7 @@ func (d *Disks) establishRoot(ctx context.Context) (string, error) {
 		return "", err
 	}
 	root := above + "/" + string(d.config.Installation)
-	has, err := get(ctx, root, installationProperty, "mountpoint")
+	has, err := get(ctx, root, installationProperty, "mountpoint", "snapdir")
 	switch {
 	case isMissing(err):
 		settings := rootSettings(d.top)
@@ -149,9 +178,15 @@ func (d *Disks) establishRoot(ctx context.Context) (string, error) {
 		}
 		if has["mountpoint"] != d.top {
 			// The data folder has moved.
-			if err := plain(filesystem(root).SetProperty("mountpoint", d.top)); err != nil {
+			if err := set(root, "mountpoint", d.top); err != nil {
 				return "", err
 			}
+		}
+	}
+	// Through .zfs, a jail could read what its snapshots hold, and keep them mounted.
+	if has["snapdir"] != "disabled" {
+		if err := set(root, "snapdir", "disabled"); err != nil {
+			return "", fmt.Errorf("closing .zfs, which needs OpenZFS 2.3 or later: %w", err)
 		}
 	}
 	if _, err := mount(ctx, root, d.top); err != nil {
@@ -164,7 +199,7 @@ func (d *Disks) establishRoot(ctx context.Context) (string, error) {
 // rootSettings override whatever the parent would hand down to a sandbox's root.
 func rootSettings(mountpoint string) properties {
 	return properties{
-		"mountpoint": mountpoint, "setuid": "on", "exec": "on", "readonly": "off", "atime": "off", "sharenfs": "off",
+		"mountpoint": mountpoint, "setuid": "on", "exec": "on", "readonly": "off", "atime": "off", "sharenfs": "off", "xattr": "on",
 		// Snapshot tools heed this. Their snapshots would count against each quota.
 		"com.sun:auto-snapshot": "false",
 	}

@@ -165,12 +165,13 @@ func (i installation) dataset(below string) string {
 	return i.config.Dataset + "/" + string(i.config.Installation) + below
 }
 
-func TestZFSPassesTheStorageSuite(t *testing.T) {
+// test/freebsd runs the rest of the storage suite, on the whole driver.
+func TestZFSKeepsInstallationsApart(t *testing.T) {
 	t.Parallel()
-	s := newSite(t, 256*mebibyte)
+	s := newSite(t, 64*mebibyte)
 	owner, image := s.install(t)
 	other := s.linked(t, owner, image)
-	check(t, conformance.RunStorage(t.Context(),
+	check(t, conformance.RunNeighbours(t.Context(),
 		func() (conformance.Store, error) { return s.open(t, owner.config), nil },
 		func() (conformance.Store, error) { return s.open(t, other), nil },
 		image, func(result conformance.Result) {

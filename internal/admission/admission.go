@@ -48,13 +48,30 @@ func (r *Rules) Admit(_ context.Context, request admission.Attributes, _ admissi
 	}
 	name, part := changedPart(request, object, old)
 	path := field.NewPath(name)
-	problems := slices.Concat(
-		checkResources(path.Child("resources"), child(part, "resources")),
-		checkDuration(path.Child("lifecycle", "timeout"), child(part, "lifecycle")["timeout"]),
-		checkEnv(path.Child("env"), child(part, "env")),
-		checkText(path.Child("metadata"), child(part, "metadata"), v1.MaxMetadataEntries, v1.MaxMetadataBytes),
-	)
-	return refusal(request, object, problems)
+	if name == "status" {
+		return refusal(request, object, slices.Concat(
+			checkResources(path.Child("resources"), child(part, "resources")), checkBandwidths(path.Child("network"), child(part, "network"))))
+	}
+	if request.GetKind().Kind == "NetworkPolicy" {
+		if problems := checkAppliedBlanks(object, old); len(problems) > 0 {
+			return refusal(request, object, problems)
+		}
+	}
+	check := specChecks[request.GetKind().Kind]
+	if part == nil || check == nil {
+		return nil
+	}
+	var before map[string]any
+	if old != nil {
+		before = child(old.Object, name)
+	}
+	return refusal(request, object, check(path, part, before))
+}
+
+// specChecks may also complete a spec. before is nil on a create.
+var specChecks = map[string]func(path *field.Path, spec, before map[string]any) field.ErrorList{
+	"Sandbox": admitSandbox, "Template": admitTemplate, "Snapshot": admitSnapshot, "Volume": admitVolume, "Schedule": admitSchedule,
+	"NetworkPolicy": admitNetworkPolicy,
 }
 
 // Validate refuses what the schema allows and the Go types do not. One such object would stop every informer.

@@ -32,18 +32,21 @@ var (
 
 const maxQuantityLength = 32
 
-// checkResources also turns YAML floats, which the schema cannot hold, into strings.
+// textIn also turns a YAML float, which the schema cannot hold, into a string.
+func (r quantityRule) textIn(fields map[string]any) (text string, set bool) {
+	if number, ok := fields[r.name].(float64); ok {
+		fields[r.name] = strconv.FormatFloat(number, 'f', -1, 64)
+	}
+	return fmt.Sprint(fields[r.name]), fields[r.name] != nil
+}
+
 func checkResources(path *field.Path, resources map[string]any) field.ErrorList {
 	var problems field.ErrorList
 	for _, rule := range quantityRules {
 		value := resources[rule.name]
-		if value == nil {
+		text, set := rule.textIn(resources)
+		if !set {
 			continue
-		}
-		text := fmt.Sprint(value)
-		if number, ok := value.(float64); ok {
-			text = strconv.FormatFloat(number, 'f', -1, 64)
-			resources[rule.name] = text
 		}
 		if problem := rule.problem(text); problem != "" {
 			problems = append(problems, invalid(path.Child(rule.name), value, problem+": "+rule.fix(text)))

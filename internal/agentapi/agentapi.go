@@ -19,6 +19,16 @@ const (
 	// carries the bytes of a connection to that port, or 502 if nothing listens.
 	DialPath = Prefix + "dial"
 
+	// CommandPath takes a Command by PUT, starts it unless one was ever started, and answers 204.
+	// It answers GET with a CommandResult once that has ended, or with 404 if there was no PUT.
+	CommandPath = Prefix + "command"
+
+	// CommandTag is the tag under which envd's protocol lists that command.
+	CommandTag = "spec.command"
+
+	// MaxCommandOutputBytes bounds CommandResult.Output.
+	MaxCommandOutputBytes = 4096
+
 	// HealthPath answers GET with 204.
 	HealthPath = "/health"
 
@@ -34,6 +44,20 @@ type Config struct {
 	User string `json:"user,omitempty"`
 	// Workdir is where commands start unless told. Empty means the user's home.
 	Workdir string `json:"workdir,omitempty"`
+}
+
+// Command is the sandbox's own command. It runs as Config says.
+type Command struct {
+	Argv []string `json:"argv"`
+}
+
+// CommandResult is how the first process of a Command ended.
+type CommandResult struct {
+	// ExitCode is nil if it could not start or a signal ended it, and Error then says so.
+	ExitCode *int32 `json:"exitCode,omitempty"`
+	Error    string `json:"error,omitempty"`
+	// Output is the end of its stdout and stderr, cut at any byte.
+	Output []byte `json:"output,omitempty"`
 }
 
 // LogEntry is one line of the agent's log.

@@ -3,13 +3,13 @@ package cli
 import (
 	"math/rand/v2"
 	"os/exec"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"coppice.dev/coppice/internal/datadir"
 )
@@ -63,20 +63,27 @@ func TestExportedVariablesSetNoUnrelatedFlag(t *testing.T) {
 	t.Setenv("COPPICE_KUBECONFIG", "/advised/by/env")
 	exported := slices.Concat(localVariables(dir, endpoint), remoteVariables(dir, endpoint))
 
-	got := map[string][]string{}
-	for _, cmd := range newRoot().Commands() {
+	// Only a command that talks to an installation may have them, and each must mean what target means by it.
+	meant := pflag.NewFlagSet("", pflag.ContinueOnError)
+	new(target).addObjectFlags(meant)
+	new(target).addGatewayFlags(meant)
+	var visit func(cmd *cobra.Command)
+	visit = func(cmd *cobra.Command) {
 		for _, v := range exported {
 			name, ours := strings.CutPrefix(v.name, "COPPICE_")
-			flag := strings.ReplaceAll(strings.ToLower(name), "_", "-")
-			if ours && cmd.LocalFlags().Lookup(flag) != nil && !slices.Contains(got[flag], cmd.Name()) {
-				got[flag] = append(got[flag], cmd.Name())
+			flag := cmd.LocalFlags().Lookup(strings.ReplaceAll(strings.ToLower(name), "_", "-"))
+			if !ours || flag == nil || flag.Name == dataDirFlag || flag.Name == apiURLFlag && flag.Hidden {
+				continue
+			}
+			if want := meant.Lookup(flag.Name); want == nil || !strings.HasPrefix(flag.Usage, want.Usage) {
+				t.Errorf("%s sets --%s of `%s`", v.name, flag.Name, cmd.CommandPath())
 			}
 		}
+		for _, child := range cmd.Commands() {
+			visit(child)
+		}
 	}
-	clients := []string{"apply", "delete", "describe", "exec", "get", "logs"}
-	if want := (map[string][]string{kubeconfigFlag: clients, apiURLFlag: clients, apiKeyFlag: {"exec", "logs"}}); !reflect.DeepEqual(got, want) {
-		t.Errorf("exported variables reach %v, want %v", got, want)
-	}
+	visit(newRoot())
 }
 
 func TestExportedValuesStayTextInAShell(t *testing.T) {

@@ -23,7 +23,7 @@ var errNoPublicURL = errors.New("the daemon has no address for other machines: "
 type variable struct{ name, value string }
 
 func envCommand(dataDir *string) *cobra.Command {
-	var remote, printKubeconfig bool
+	var remote, printKubeconfig, printCA bool
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Print the variables for E2B SDKs, kubectl and this command line",
@@ -40,6 +40,10 @@ installation. They hold its API key.`,
 			}
 			var text []byte
 			switch {
+			case printCA && endpoint.CABundleFile == "":
+				err = errors.New("the daemon has no CA of its own: start it with --tls-private-ca")
+			case printCA:
+				text, err = os.ReadFile(endpoint.CACertFile)
 			case printKubeconfig && remote:
 				text, err = remoteKubeconfig(dir, endpoint)
 			case printKubeconfig:
@@ -61,6 +65,8 @@ installation. They hold its API key.`,
 	cmd.Flags().BoolVar(&remote, "remote", false, "print settings for another machine, from the daemon's --public-url")
 	// Not --kubeconfig, whose variable holds a path.
 	cmd.Flags().BoolVar(&printKubeconfig, "print-kubeconfig", false, "print the operator's kubeconfig in place of the variables")
+	cmd.Flags().BoolVar(&printCA, "print-ca", false, "print the certificate of the daemon's private CA in place of the variables")
+	cmd.MarkFlagsMutuallyExclusive("print-kubeconfig", "print-ca")
 	return cmd
 }
 
@@ -79,6 +85,12 @@ func localVariables(dir *datadir.Dir, endpoint datadir.Endpoint) []variable {
 	variables := sdkVariables(endpoint.URL, endpoint.Domain, dir.APIKey)
 	if endpoint.CACertFile != "" {
 		variables = append(variables, variable{"NODE_EXTRA_CA_CERTS", endpoint.CACertFile})
+	}
+	if endpoint.CABundleFile != "" {
+		// For Python's ssl and httpx, its requests, curl and gRPC. Each takes the file in place of the system's.
+		for _, name := range []string{"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"} {
+			variables = append(variables, variable{name, endpoint.CABundleFile})
+		}
 	}
 	variables = append(variables, variable{"KUBECONFIG", dir.KubeconfigPath()}, variable{variableOf(dataDirFlag), dir.Path})
 	// Left over from `env --remote`, these would win over the data folder.
@@ -105,7 +117,9 @@ func exportLines(variables []variable) (text []byte) {
 // adviseRemoteUser names the files that variables cannot carry. Comments in
 // the output would break an unquoted eval.
 func adviseRemoteUser(stderr io.Writer, endpoint datadir.Endpoint) {
-	if endpoint.CACertFile != "" {
+	if endpoint.CABundleFile != "" {
+		_, _ = fmt.Fprintln(stderr, "The other machine must trust the daemon's CA: save the output of `coppice env --print-ca` there, and name the file in NODE_EXTRA_CA_CERTS and SSL_CERT_FILE.")
+	} else if endpoint.CACertFile != "" {
 		_, _ = fmt.Fprintln(stderr, "If the other machine does not trust the daemon's certificate, copy the certificate or its CA there, and name the copy in NODE_EXTRA_CA_CERTS and SSL_CERT_FILE.")
 	}
 	if _, err := remoteKubeHost(endpoint); err == nil {

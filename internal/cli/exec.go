@@ -115,6 +115,8 @@ func execute(ctx context.Context, to *target, name string, command envd.Command,
 		return context.Cause(ctx)
 	case fromAgent && connect.IsWireError(err):
 		return errors.New(failure.Message())
+	case fromAgent && agent.isPaused(ctx):
+		return fmt.Errorf("sandbox %s is paused: run `coppice resume %[1]s` first", name)
 	case fromAgent:
 		return fmt.Errorf("lost sandbox %s before the command ended, as happens when it stops or the daemon does: %w", name, err)
 	case errors.Is(err, syscall.EPIPE):

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -14,11 +15,12 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 )
 
 const (
 	agentPort      = "49983"
-	maxErrorLength = 4096
+	maxErrorLength = 64 << 10
 )
 
 var errUnknownSandbox = errors.New("the gateway knows no such sandbox")
@@ -65,41 +67,96 @@ func (t *target) gateway() (*gatewayClient, error) {
 	return &gatewayClient{url: endpoint.URL, apiKey: cmp.Or(t.apiKey, dir.APIKey), dataDir: dir.Path, http: client}, nil
 }
 
+// gatewayError is the gateway's refusal.
+type gatewayError struct {
+	Code    int
+	Message string
+}
+
+func (e *gatewayError) Error() string { return e.Message }
+
+func hasStatus(err error, code int) bool {
+	refusal, isRefusal := errors.AsType[*gatewayError](err)
+	return isRefusal && refusal.Code == code
+}
+
 // get reads a route beneath /sandboxes/{id} into reply.
 func (g *gatewayClient) get(ctx context.Context, id, route string, reply any) error {
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, g.url+"/sandboxes/"+url.PathEscape(id)+route, nil)
-	if err != nil {
+	err := g.call(ctx, http.MethodGet, "/sandboxes/"+url.PathEscape(id)+route, nil, reply)
+	refusal, isRefusal := errors.AsType[*gatewayError](err)
+	switch {
+	case !isRefusal:
 		return err
+	case refusal.Code == http.StatusNotFound:
+		return errUnknownSandbox
 	}
+	return fmt.Errorf("%s answered %d %s: %w", g.url, refusal.Code, http.StatusText(refusal.Code), err)
+}
+
+// call sends body and reads reply as JSON; either may be nil. The gateway bounds how long it takes.
+func (g *gatewayClient) call(ctx context.Context, method, path string, body, reply any) error {
+	_, err := g.exchange(ctx, method, path, body, reply)
+	return err
+}
+
+// exchange is call, with the reply's header.
+func (g *gatewayClient) exchange(ctx context.Context, method, path string, body, reply any) (http.Header, error) {
+	var encoded bytes.Buffer
+	if body != nil {
+		if err := json.NewEncoder(&encoded).Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, g.url+path, &encoded)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	response, err := g.send(request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	if reply != nil {
+		if err := json.NewDecoder(response.Body).Decode(reply); err != nil {
+			return nil, fmt.Errorf("%s did not answer as a Coppice gateway does: %w", g.url, err)
+		}
+	}
+	return response.Header, nil
+}
+
+// send adds the API key, and returns only a success. A refusal is a *gatewayError.
+func (g *gatewayClient) send(request *http.Request) (*http.Response, error) {
 	request.Header.Set("X-API-Key", g.apiKey)
 	response, err := g.http.Do(request)
 	if cause, ok := errors.AsType[*net.OpError](err); ok {
-		return notAnswering(g.url, g.dataDir, cause.Err)
+		return nil, notAnswering(g.url, g.dataDir, cause.Err)
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return fmt.Errorf("%w: name the daemon's certificate or its CA in SSL_CERT_FILE", err)
+		return nil, fmt.Errorf("%w: name the daemon's certificate or its CA in SSL_CERT_FILE", err)
 	}
-	if err != nil {
-		return err
+	if err != nil || response.StatusCode >= http.StatusOK && response.StatusCode < http.StatusMultipleChoices {
+		return response, err
 	}
 	defer func() { _ = response.Body.Close() }()
-
-	if response.StatusCode == http.StatusOK {
-		if err := json.NewDecoder(response.Body).Decode(reply); err != nil {
-			return fmt.Errorf("%s did not answer as a Coppice gateway does: %w", g.url, err)
-		}
-		return nil
-	}
 	var failure struct{ Message string }
 	if json.NewDecoder(io.LimitReader(response.Body, maxErrorLength)).Decode(&failure) != nil {
-		return fmt.Errorf("%s answered %s, and not as a Coppice gateway does", g.url, response.Status)
+		return nil, fmt.Errorf("%s answered %s, and not as a Coppice gateway does", g.url, response.Status)
 	}
-	if response.StatusCode == http.StatusNotFound {
-		return errUnknownSandbox
+	return nil, &gatewayError{Code: response.StatusCode, Message: failure.Message}
+}
+
+// sandboxDetails is what the gateway says of a sandbox.
+type sandboxDetails struct {
+	SandboxID, TemplateID, State, PauseMode, EnvdAccessToken string
+	StartedAt                                                time.Time
+	Tags                                                     []string
+	Limits                                                   struct {
+		CPU, Memory, Disk string
+		Processes         int
 	}
-	return fmt.Errorf("%s answered %s: %s", g.url, response.Status, failure.Message)
 }
 
 // agentClient reaches one sandbox's agent through the gateway.
@@ -110,11 +167,16 @@ type agentClient struct {
 
 // agent reads the sandbox's details for its token. A connect call would lengthen its life.
 func (g *gatewayClient) agent(ctx context.Context, id string) (*agentClient, error) {
-	var details struct{ EnvdAccessToken string }
+	var details sandboxDetails
 	if err := g.get(ctx, id, "", &details); err != nil {
 		return nil, err
 	}
 	return &agentClient{gateway: g, id: id, token: details.EnvdAccessToken}, nil
+}
+
+func (a *agentClient) isPaused(ctx context.Context) bool {
+	var details sandboxDetails
+	return a.gateway.get(ctx, a.id, "", &details) == nil && details.State == "paused"
 }
 
 // Do makes an agentClient a connect.HTTPClient.

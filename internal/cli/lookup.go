@@ -26,6 +26,8 @@ const (
 
 var idPattern = regexp.MustCompile(fmt.Sprintf(`^[a-z2-7]{%d}$`, sandboxid.Length))
 
+var errNoSuchSandbox = errors.New("there is no sandbox")
+
 // withSandboxID calls use with the id of the sandbox that a user named by name
 // or id. It waits briefly for one that is starting. use returns
 // errUnknownSandbox if the gateway does not know the id, and may be called again.
@@ -54,7 +56,7 @@ func (t *target) withSandboxID(ctx context.Context, name string, use func(id str
 			return err
 		}
 		ready := meta.IsStatusConditionTrue(sandbox.Status.Conditions, v1.ConditionReady)
-		if sandbox.Status.SandboxID != "" && (ready || !isStarting(sandbox)) {
+		if sandbox.Status.SandboxID != "" && (ready || isProbing(sandbox) || !isStarting(sandbox)) {
 			if err := use(sandbox.Status.SandboxID); !errors.Is(err, errUnknownSandbox) {
 				return err
 			}
@@ -95,7 +97,7 @@ func (k *kubeAPI) sandbox(ctx context.Context, name string) (*v1.Sandbox, error)
 	body, err := k.discovery.RESTClient().Get().AbsPath("/apis", v1.GroupVersion.String()).
 		Namespace(namespace).Resource("sandboxes").Name(name).DoRaw(ctx)
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no sandbox %q in the namespace %s: `coppice get sandboxes -A` lists them all", name, namespace)
+		return nil, fmt.Errorf("%w %q in the namespace %s: `coppice get sandboxes -A` lists them all", errNoSuchSandbox, name, namespace)
 	}
 	if err != nil {
 		return nil, err
@@ -108,6 +110,12 @@ func (k *kubeAPI) sandbox(ctx context.Context, name string) (*v1.Sandbox, error)
 func isStarting(sandbox *v1.Sandbox) bool {
 	return sandbox.DeletionTimestamp == nil && (sandbox.Status.ObservedGeneration < sandbox.Generation ||
 		meta.IsStatusConditionTrue(sandbox.Status.Conditions, v1.ConditionReconciling))
+}
+
+// isProbing holds for a sandbox that takes commands, which may be what its probe waits for.
+func isProbing(sandbox *v1.Sandbox) bool {
+	ready := meta.FindStatusCondition(sandbox.Status.Conditions, v1.ConditionReady)
+	return ready != nil && ready.Reason == v1.ReasonProbePending
 }
 
 func whyUnusable(sandbox *v1.Sandbox) error {

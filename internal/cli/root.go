@@ -77,6 +77,12 @@ in YAML, or ask for them with an E2B SDK.`,
 	root.AddCommand(hostCommands(dataDir)...)
 	root.AddCommand(objectCommands(dataDir)...)
 	root.AddCommand(envCommand(dataDir), execCommand(dataDir), logsCommand(dataDir), versionCommand())
+	root.AddCommand(portForwardCommand(dataDir), previewURLCommand(dataDir))
+	root.AddCommand(networkCommand(dataDir))
+	root.AddCommand(stateCommands(dataDir)...)
+	root.AddCommand(volumeCommands(dataDir)...)
+	root.AddCommand(archiveCommands(dataDir)...)
+	root.AddCommand(scheduleCommands(dataDir)...)
 	nameVariablesInHelp(root)
 	return root
 }

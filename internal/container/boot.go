@@ -19,6 +19,8 @@ const (
 	Ready = "ready\n"
 	// WorkCgroup is the group, beneath the agent's, that holds a group for each command.
 	WorkCgroup = "work"
+	// AgentDir holds, in memory, the files that the guest binds over others.
+	AgentDir = "/run/coppice"
 	// Hostname is every sandbox's.
 	Hostname = "sandbox"
 )

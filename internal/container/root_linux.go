@@ -41,7 +41,23 @@ func enterRoot(boot Boot) error {
 	if err := configureNetwork(boot.Nameserver); err != nil {
 		return err
 	}
-	return maskKernelFiles()
+	if err := maskKernelFiles(); err != nil {
+		return err
+	}
+	return renewBootID()
+}
+
+// renewBootID lets programs tell a new start from a thaw, as they would a reboot.
+func renewBootID() error {
+	const random, source = "/proc/sys/kernel/random/", AgentDir + "/boot_id"
+	id, err := os.ReadFile(random + "uuid")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(source, id, 0o444); err != nil {
+		return err
+	}
+	return unix.Mount(source, random+"boot_id", "", unix.MS_BIND, "")
 }
 
 // detachHostMounts returns mounts by the path that each will take. The kernel

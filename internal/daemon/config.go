@@ -7,8 +7,8 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"path/filepath"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -31,21 +31,36 @@ type Config struct {
 	PublicURL        string
 	Domain           string
 	TLSCert, TLSKey  string
+	TLSPrivateCA     bool
+	DNS              DNSConfig
 	MemoryOvercommit float64
 	StoreQuota       int64
 	Subnet4, Subnet6 netip.Prefix
+	PausedRetention  time.Duration
+	Cold             ColdConfig
+	Network          NetworkConfig
 }
 
 // validate runs before anything is changed, and names the flag at fault.
 func (c Config) validate() error {
-	var problems []error
+	_, networkErr := c.networkOptions()
+	problems := []error{networkErr, c.Cold.validate()}
 	refuse := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
 	if (c.TLSCert == "") != (c.TLSKey == "") {
 		refuse("--tls-cert and --tls-key go together")
 	}
+	if c.TLSPrivateCA && c.TLSCert != "" {
+		refuse("give --tls-cert or --tls-private-ca, not both")
+	}
+	if _, err := c.dnsAddresses(); err != nil {
+		problems = append(problems, err)
+	}
 	// Written so that NaN fails too.
 	if !(c.MemoryOvercommit > 0) {
 		refuse("--memory-overcommit must be above 0")
+	}
+	if c.PausedRetention < 0 {
+		refuse("--paused-retention cannot be negative")
 	}
 	if !c.Subnet4.Addr().Is4() || !c.Subnet6.Addr().Is6() {
 		refuse("--subnet takes an IPv4 subnet, and --subnet6 an IPv6 one")
@@ -81,26 +96,39 @@ func (c Config) publicHosts() []string {
 }
 
 // endpoint says how clients reach a gateway that listens on address.
-func (c Config) endpoint(address netip.AddrPort, served *certificate) (datadir.Endpoint, error) {
-	endpoint := datadir.Endpoint{PublicURL: c.publicURL(), KubeListen: c.KubeListen}
-	scheme, host, port := "http", address.Addr().Unmap().String(), fmt.Sprint(address.Port())
+func (c Config) endpoint(address netip.AddrPort, served *certificate) datadir.Endpoint {
+	endpoint := datadir.Endpoint{PublicURL: c.publicURL(), KubeListen: c.KubeListen, Domain: c.domain(address.Port())}
+	scheme, host := "http", address.Addr().Unmap().String()
 	if address.Addr().IsUnspecified() {
 		host = "127.0.0.1"
 	}
 	if served != nil {
 		scheme, host = "https", served.firstValid(append([]string{host, "localhost"}, c.publicHosts()...))
-		var err error
-		if endpoint.CACertFile, err = filepath.Abs(c.TLSCert); err != nil {
-			return endpoint, err
-		}
+		endpoint.CACertFile, endpoint.CABundleFile = served.caFile, served.bundleFile
 	}
-	endpoint.URL = scheme + "://" + net.JoinHostPort(host, port)
+	endpoint.URL = scheme + "://" + net.JoinHostPort(host, fmt.Sprint(address.Port()))
+	return endpoint
+}
 
+// domain is the parent of sandboxes' host names, for a gateway that listens on port.
+func (c Config) domain(port uint16) string {
 	// Names under localhost never leave the machine, where a missing domain would mean E2B's own.
-	domain := "sandbox.localhost:" + port
-	if public, err := url.Parse(c.PublicURL); err == nil && public.Host != "" && net.ParseIP(public.Hostname()) == nil {
-		domain = public.Host
+	return cmp.Or(c.givenDomain(), fmt.Sprint("sandbox.localhost:", port))
+}
+
+func (c Config) givenDomain() string {
+	if public, err := url.Parse(c.PublicURL); c.Domain == "" && err == nil && net.ParseIP(public.Hostname()) == nil {
+		return public.Host
 	}
-	endpoint.Domain = cmp.Or(c.Domain, domain)
-	return endpoint, nil
+	return c.Domain
+}
+
+// domainScheme is the public URL's where that may be a proxy's, and otherwise the gateway's own.
+func (c Config) domainScheme(served *certificate) string {
+	if public, err := url.Parse(c.PublicURL); err == nil && public.Scheme != "" && c.givenDomain() != "" {
+		return public.Scheme
+	} else if served != nil {
+		return "https"
+	}
+	return "http"
 }

@@ -13,12 +13,16 @@ func TestABadSettingIsRefusedByItsFlag(t *testing.T) {
 		t.Fatal(err)
 	}
 	for flag, spoil := range map[string]func(*Config){
-		"--tls-key":           func(c *Config) { c.TLSCert = "cert.pem" },
-		"--memory-overcommit": func(c *Config) { c.MemoryOvercommit = math.NaN() },
-		"--subnet takes":      func(c *Config) { c.Subnet4 = DefaultSubnet6 },
-		"--subnet or":         func(c *Config) { c.Subnet4 = netip.MustParsePrefix("10.0.0.0/24") },
-		"--public-url":        func(c *Config) { c.PublicURL += "prefix" },
-		"--domain":            func(c *Config) { c.Domain = "https://example.org" },
+		"--tls-key":             func(c *Config) { c.TLSCert = "cert.pem" },
+		"--memory-overcommit":   func(c *Config) { c.MemoryOvercommit = math.NaN() },
+		"--subnet takes":        func(c *Config) { c.Subnet4 = DefaultSubnet6 },
+		"--subnet or":           func(c *Config) { c.Subnet4 = netip.MustParsePrefix("10.0.0.0/24") },
+		"--public-url":          func(c *Config) { c.PublicURL += "prefix" },
+		"--tls-private-ca":      func(c *Config) { c.TLSCert, c.TLSKey, c.TLSPrivateCA = "cert.pem", "key.pem", true },
+		"needs --dns-listen":    func(c *Config) { c.DNS.Addresses = []string{"192.0.2.1"} },
+		"needs --dns-addresses": func(c *Config) { c.Listen, c.DNS.Listen = "127.0.0.1:3000", ":53" },
+		"--dns-addresses: ":     func(c *Config) { c.DNS = DNSConfig{Listen: ":53", Addresses: []string{"0.0.0.0"}} },
+		"--domain":              func(c *Config) { c.Domain = "https://example.org" },
 	} {
 		bad := good
 		spoil(&bad)

@@ -10,6 +10,7 @@ import (
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/netpolicy"
 )
 
 const (
@@ -22,11 +23,13 @@ const (
 )
 
 var refusalAdvice = map[string]string{
-	hostdriver.RefusedNoInternet: "the sandbox had no internet access: " + sealedAdvice,
-	hostdriver.RefusedHost:       hostAdvice,
-	hostdriver.RefusedPrivate:    closedAdvice,
-	hostdriver.RefusedForged:     "the source is not the sandbox's address: undo any change to the addresses inside it",
-	hostdriver.RefusedInbound:    "only the host may connect to a sandbox: reach its ports through the gateway",
+	hostdriver.RefusedNoInternet:  "the sandbox had no internet access: " + sealedAdvice,
+	hostdriver.RefusedHost:        hostAdvice,
+	hostdriver.RefusedPrivate:     closedAdvice,
+	hostdriver.RefusedPolicy:      "the sandbox's network rules do not allow it: `coppice network explain SANDBOX HOST:PORT` names the rule",
+	hostdriver.RefusedForged:      "the source is not the sandbox's address: undo any change to the addresses inside it",
+	hostdriver.RefusedInbound:     "only the host may connect to a sandbox: reach its ports through the gateway",
+	hostdriver.RefusedConnections: "the sandbox had its share of the host's table of connections: close some",
 }
 
 var limitAdvice = map[hostdriver.Resource]struct{ hits, fix string }{
@@ -123,7 +126,7 @@ func (f *findings) addressHint(address netip.Addr) string {
 	}) {
 		return fmt.Sprintf("%s is this host's. But for DNS at the gateway, %s.", address, hostAdvice)
 	}
-	for _, closed := range slices.Concat(f.Closed, hostdriver.PrivateRanges) {
+	for _, closed := range slices.Concat(f.Closed, netpolicy.PrivateRanges) {
 		if closed.Contains(address) {
 			return fmt.Sprintf("%s is in %s, and %s.", address, closed, closedAdvice)
 		}

@@ -33,6 +33,7 @@ const (
 // objects is what the store adds to a diagnosis.
 type objects struct {
 	sandboxes []v1.Sandbox
+	policies  []v1.NetworkPolicy
 	// events has the newest first.
 	events []event
 	// storeErr is why the daemon told nothing. The sandboxes then come from its claims, unless claimsErr is set too.
@@ -48,12 +49,15 @@ type event struct {
 func readObjects(ctx context.Context, dir *datadir.Dir, since time.Time) objects {
 	var o objects
 	var sandboxes v1.SandboxList
+	var policies v1.NetworkPolicyList
 	var events corev1.EventList
 	if o.storeErr = listFromStore(ctx, dir, &sandboxes, &events); o.storeErr != nil {
 		o.sandboxes, o.claimsErr = reconcilers.ClaimedSandboxes(filepath.Join(dir.HostDir(), "claims.db"))
 		return o
 	}
-	o.sandboxes = sandboxes.Items
+	// The daemon may be an older one, without the kind.
+	_ = listFromStore(ctx, dir, &policies)
+	o.sandboxes, o.policies = sandboxes.Items, policies.Items
 	specs := map[types.UID]v1.SandboxSpec{}
 	for _, sandbox := range o.sandboxes {
 		specs[sandbox.UID] = sandbox.Spec

@@ -9,6 +9,10 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 )
@@ -28,6 +32,9 @@ func (f *findings) write(p *page) {
 		link := s.Link
 		return []any{f.name(s.ID), link.Name, yesOrNo(link.Up), link.ReceivedPackets, link.ReceivedBytes, link.SentPackets, link.SentBytes, link.Errors, link.Drops}
 	}))
+	if rows := f.policyRows(); len(rows) > 0 {
+		p.section("Network policies", "POLICY SELECTOR DEFAULT ALLOW DENY HTTP COVERED STATE", rows)
+	}
 	p.section("Rules", "PACKETS BYTES IN RULE", rowsOf(f.Rules, func(r hostdriver.Rule) []any { return []any{r.Packets, r.Bytes, r.Place, r.Text} }))
 	p.section("Tables", "TABLE ENTRIES", rowsOf(f.Tables, func(t hostdriver.Table) []any {
 		if t.HasAddress {
@@ -77,6 +84,25 @@ func (f *findings) sandboxRows() [][]any {
 	return append(rowsOf(f.askedSandboxes(), func(s v1.Sandbox) []any {
 		return row(nameOf(&s), s.Status.Phase, hostdriver.ID(s.Status.Instance))
 	}), unowned...)
+}
+
+// policyRows has only the policies that select a chosen sandbox. It counts their rules, whose headers may hold credentials.
+func (f *findings) policyRows() (rows [][]any) {
+	for _, policy := range f.policies {
+		selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.Selector)
+		if err != nil || f.chosen != nil && (f.chosen.Namespace != policy.Namespace || !selector.Matches(labels.Set(f.chosen.Labels))) {
+			continue
+		}
+		egress, state := policy.Spec.Egress, "-"
+		if ready := meta.FindStatusCondition(policy.Status.Conditions, v1.ConditionReady); ready != nil && ready.ObservedGeneration == policy.Generation {
+			state = ready.Reason
+		}
+		rows = append(rows, []any{
+			policy.Namespace + "/" + policy.Name, cmp.Or(selector.String(), "{}"), cmp.Or(egress.Default, "-"),
+			len(egress.Allow), len(egress.Deny), len(egress.HTTP), policy.Status.Covered, state,
+		})
+	}
+	return rows
 }
 
 // limitRows puts the instance that is nearest to a limit first.

@@ -46,7 +46,7 @@ func Doctor(ctx context.Context, dataDir, dataset string, selfTest bool, out io.
 
 func runChecks(config hostdriver.Config, r *report) error {
 	failed := 0
-	for _, check := range checkHost(config) {
+	for _, check := range append(checkHost(config), reconcilers.CheckBuckets()) {
 		label := "FAIL"
 		switch {
 		case check.Problem == "":
@@ -179,7 +179,7 @@ func purgeSelfTest(ctx context.Context, config hostdriver.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(reconcilers.Purge(ctx, driver), driver.Close()); err != nil {
+	if err := errors.Join(reconcilers.Purge(ctx, driver, config.Dir), driver.Close()); err != nil {
 		return err
 	}
 	return os.RemoveAll(config.Dir)

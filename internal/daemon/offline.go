@@ -26,7 +26,7 @@ func Purge(ctx context.Context, dataDir string) error {
 	}
 	return withDriver(dataDir, "", func(dir *datadir.Dir, driver hostdriver.Driver) error {
 		// A self-test's disks may pin an image of this installation.
-		if err := errors.Join(purgeSelfTests(ctx, dir.HostDir()), reconcilers.Purge(ctx, driver)); err != nil {
+		if err := errors.Join(purgeSelfTests(ctx, dir.HostDir()), reconcilers.Purge(ctx, driver, dir.HostDir())); err != nil {
 			return err
 		}
 		return dir.Remove()

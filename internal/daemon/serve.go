@@ -10,10 +10,8 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
@@ -28,18 +26,11 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/controllers"
 	"coppice.dev/coppice/gateway"
+	"coppice.dev/coppice/internal/authority"
 	"coppice.dev/coppice/internal/datadir"
 	"coppice.dev/coppice/internal/store"
 	"coppice.dev/coppice/internal/version"
 	"coppice.dev/coppice/reconcilers"
-)
-
-const (
-	headerPatience = 30 * time.Second
-	// idlePatience outlasts the SDKs' and nginx's own, so that they close first and lose no request.
-	idlePatience   = 10 * time.Minute
-	maxHeaderBytes = 64 << 10
-	drainPatience  = 2 * time.Second
 )
 
 // Serve runs until ctx ends, and leaves the sandboxes running. It writes what to try next to out.
@@ -65,9 +56,18 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 		return fmt.Errorf("%w: choose another address with --listen", err)
 	}
 	defer func() { _ = listener.Close() }()
-	endpoint, err := config.endpoint(listener.Addr().(*net.TCPAddr).AddrPort(), served)
+	address := listener.Addr().(*net.TCPAddr).AddrPort()
+	if config.TLSPrivateCA {
+		if served, err = privateCertificate(dir.HostDir(), config.gatewayNames(address)); err != nil {
+			return fmt.Errorf("--tls-private-ca: %w", err)
+		}
+	}
+	endpoint := config.endpoint(address, served)
+	names, err := config.listenDNS(endpoint.Domain)
 	if err != nil {
 		return err
+	} else if names != nil {
+		defer func() { _ = names.Close() }()
 	}
 
 	step := stepHook()
@@ -101,10 +101,26 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 		return err
 	}
 
+	cold, err := config.Cold.open()
+	if err != nil {
+		return err
+	}
+	interceptor, err := authority.Open(filepath.Join(dir.HostDir(), "egress-ca.pem"), "Coppice egress")
+	if err != nil {
+		return err
+	}
 	wakeups := &controllers.Wakeups{}
+	secrets := controllers.NewSecrets(mgr.GetAPIReader(), objects.SecretWrites)
+	network, err := config.networkOptions()
+	if err != nil {
+		return err
+	}
+	network.Authority, network.TokenKey, network.Secret = interceptor, dir.TokenKey, secrets.Value
+	network.Policies = controllers.StoredPolicies(mgr.GetAPIReader(), objects.FollowPolicies)
 	host, err := reconcilers.Open(ctx, reconcilers.Options{
 		Driver: driver, ClaimsPath: filepath.Join(dir.HostDir(), "claims.db"), MemoryOvercommit: config.MemoryOvercommit,
-		Waker: wakeups, StoredUID: controllers.StoredUID(mgr.GetAPIReader()), Metrics: metrics.Registry, Step: step,
+		Dir: dir.HostDir(), Cold: cold, SnapshotNamed: controllers.SnapshotNamed(ctx, mgr.GetClient(), mgr.GetAPIReader()),
+		Network: network, Waker: wakeups, StoredUID: controllers.StoredUID(mgr.GetAPIReader()), Metrics: metrics.Registry, Step: step,
 	})
 	if err != nil {
 		return err
@@ -115,7 +131,7 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	}
 	handler, err := gateway.New(gateway.Options{
 		Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Cache: mgr.GetCache(), Host: host,
-		APIKey: dir.APIKey, TokenKey: dir.TokenKey, Domain: endpoint.Domain, Metrics: metrics.Registry,
+		APIKey: dir.APIKey, TokenKey: dir.TokenKey, Domain: endpoint.Domain, Scheme: config.domainScheme(served), Metrics: metrics.Registry,
 		// A full store still serves the sandboxes that exist, so it must not take the gateway out of a balancer.
 		Ready: func() error { return nil },
 	})
@@ -126,8 +142,14 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 		greet(out, dir, endpoint)
 		return serveHTTP(ctx, listener, handler, served)
 	})
-	if err := errors.Join(controllers.Register(ctx, mgr, host, wakeups), mgr.Add(host), mgr.Add(handler), mgr.Add(serve)); err != nil {
+	registered := controllers.Register(ctx, mgr, controllers.Options{Host: host, Wakeups: wakeups, Secrets: secrets, PausedRetention: config.PausedRetention, Step: step})
+	if err := errors.Join(registered, mgr.Add(host), mgr.Add(handler), mgr.Add(serve)); err != nil {
 		return err
+	}
+	if names != nil {
+		if err := mgr.Add(names); err != nil {
+			return err
+		}
 	}
 	return mgr.Start(ctx)
 }
@@ -156,34 +178,4 @@ func newManager(objects *store.Store) (manager.Manager, error) {
 		Metrics:          metricsserver.Options{BindAddress: "0"},
 		PprofBindAddress: os.Getenv(profileVariable),
 	})
-}
-
-func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler, served *certificate) error {
-	server := &http.Server{
-		Handler: handler, ReadHeaderTimeout: headerPatience, IdleTimeout: idlePatience, MaxHeaderBytes: maxHeaderBytes,
-		// Any port scan causes these.
-		ErrorLog: slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
-	}
-	failed := make(chan error, 2)
-	if served == nil {
-		go func() { failed <- server.Serve(listener) }()
-	} else {
-		// No HTTP/2: Node's client fails other calls while an upload fills its session's memory.
-		server.TLSConfig, server.Protocols = served.config(), new(http.Protocols)
-		server.Protocols.SetHTTP1(true)
-		go func() { failed <- server.ServeTLS(listener, "", "") }()
-		go func() { failed <- served.Start(ctx) }()
-	}
-	var err error
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainPatience)
-	defer cancel()
-	if server.Shutdown(drain) != nil {
-		// Streams do not end by themselves, and their commands run on without them.
-		_ = server.Close()
-	}
-	return err
 }

@@ -20,6 +20,8 @@ type Endpoint struct {
 	Domain string `json:"domain"`
 	// CACertFile is the absolute path of a PEM file that vouches for the gateway, if it serves TLS.
 	CACertFile string `json:"caCertFile,omitempty"`
+	// CABundleFile holds the public CAs and the gateway's private one, if it has one.
+	CABundleFile string `json:"caBundleFile,omitempty"`
 	// KubeListen is the value of --kube-listen. It is empty for the default, a loopback port.
 	KubeListen string `json:"kubeListen,omitempty"`
 }

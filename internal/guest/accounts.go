@@ -1,8 +1,6 @@
 package guest
 
 import (
-	"fmt"
-	"io"
 	"iter"
 	"path/filepath"
 	"slices"
@@ -72,7 +70,8 @@ type accountFile struct {
 func (f *accountFile) rows(path string, width int) iter.Seq2[uint32, []string] {
 	if !f.loaded {
 		f.loaded = true
-		f.text, f.err = readAccountFile(path)
+		content, err := readSmall(path, maxAccountFileBytes)
+		f.text, f.err = string(content), err
 	}
 	return func(yield func(uint32, []string) bool) {
 		for line := range strings.Lines(f.text) {
@@ -101,19 +100,4 @@ func (f *accountFile) nameOf(path string, id uint32) string {
 		return name
 	}
 	return strconv.FormatUint(uint64(id), 10)
-}
-
-func readAccountFile(path string) (string, error) {
-	file, info, err := openRegular(path, 0)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	if info.Size() > maxAccountFileBytes {
-		return "", fmt.Errorf("%s is larger than %d bytes", path, maxAccountFileBytes)
-	}
-	// Kernel files that would block claim a size of zero, so they are never read.
-	text := make([]byte, info.Size())
-	n, err := io.ReadFull(file, text)
-	return string(text[:n]), err
 }

@@ -46,7 +46,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// serveAsInit is PID 1 of a namespace with its own /etc, /root and /home, and a tiny disk at /mnt.
+// serveAsInit is PID 1 of a namespace with its own /etc, /root, /home and /run, and a tiny disk at /mnt.
 func serveAsInit(dir string) error {
 	// A careless parent's legacy, which commands must not inherit. Descriptor 3 stays open too.
 	syscall.Umask(0o077)
@@ -59,6 +59,7 @@ func serveAsInit(dir string) error {
 		syscall.Mount(dir+"/etc", "/etc", "", syscall.MS_BIND, ""),
 		syscall.Mount(dir+"/root", "/root", "", syscall.MS_BIND, ""),
 		syscall.Mount(dir+"/home", "/home", "", syscall.MS_BIND, ""),
+		syscall.Mount("tmpfs", "/run", "tmpfs", 0, "mode=755"),
 		syscall.Mount("tmpfs", "/mnt", "tmpfs", 0, "size=1m"),
 	); err != nil {
 		return err

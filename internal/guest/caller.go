@@ -14,13 +14,14 @@ import (
 // A caller is the user on whose behalf one request runs.
 type caller struct {
 	account
-	accounts *accounts
-	config   agentapi.Config
+	accounts    *accounts
+	config      agentapi.Config
+	credentials *credentials
 }
 
 // callerNamed finds a user. An empty name means the sandbox's default one.
 func (s *settings) callerNamed(name string) (*caller, error) {
-	c := &caller{accounts: &accounts{}, config: s.get()}
+	c := &caller{accounts: &accounts{}, config: s.get(), credentials: &s.credentials}
 	var err error
 	c.account, err = c.accounts.find(cmp.Or(name, c.config.User))
 	return c, err

@@ -23,11 +23,11 @@ type command struct {
 
 	// unfinished counts the first process and the outputs.
 	unfinished atomic.Int32
-	exited     atomic.Bool
 	killed     atomic.Bool
 	timedOut   atomic.Bool
-	// end may be read once done is closed.
+	// end may be read once exit is closed, which the first process's exit does, before done.
 	end     *process.ProcessEvent_EndEvent
+	exit    chan struct{}
 	done    chan struct{}
 	retired sync.Once
 
@@ -89,7 +89,7 @@ func (c *command) relay(o *output) {
 // onExit runs on the reaper, possibly before the start has returned.
 func (c *command) onExit(status syscall.WaitStatus) {
 	c.end = endOf(status)
-	c.exited.Store(true)
+	close(c.exit)
 	// A terminal closes with its shell, whatever is left in the background.
 	if c.stdio.terminal != nil || c.killed.Load() {
 		c.drain()
@@ -97,6 +97,15 @@ func (c *command) onExit(status syscall.WaitStatus) {
 	if c.unfinished.Add(-1) == 0 {
 		c.retire()
 		go c.release()
+	}
+}
+
+func (c *command) hasExited() bool {
+	select {
+	case <-c.exit:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -137,7 +146,7 @@ func (c *command) signal(sig syscall.Signal) error {
 	// A stranger that holds the output open must not keep a killed command alive.
 	if sig == syscall.SIGKILL {
 		c.killed.Store(true)
-		if c.exited.Load() {
+		if c.hasExited() {
 			c.drain()
 		}
 	}
@@ -147,7 +156,7 @@ func (c *command) signal(sig syscall.Signal) error {
 func (c *command) expire() {
 	c.timedOut.Store(c.unfinished.Load() > 0)
 	// Background children outlive a normal exit, even those that kept its output open. That goes on to the log.
-	if c.exited.Load() && c.end.Exited {
+	if c.hasExited() && c.end.Exited {
 		c.retire()
 		return
 	}

@@ -32,9 +32,15 @@ type endedCommand struct {
 	at   time.Time
 }
 
-// start runs a command, to be killed at deadline unless that is zero. The follower
-// lasts as long as ctx and misses no output. The caller is inside startGate.
-func (t *commandTable) start(ctx context.Context, who *caller, request *process.StartRequest, deadline time.Time) (*command, *follower, error) {
+type startOptions struct {
+	// deadline is when the command is killed, unless it is zero.
+	deadline time.Time
+	// oneOutput sends stderr to stdout, and gives the command no input.
+	oneOutput bool
+}
+
+// start runs a command. The follower lasts as long as ctx and misses no output. The caller is inside startGate.
+func (t *commandTable) start(ctx context.Context, who *caller, request *process.StartRequest, options startOptions) (*command, *follower, error) {
 	if len(request.GetTag()) > maxTagBytes {
 		return nil, nil, invalid("the tag is longer than %d bytes", maxTagBytes)
 	}
@@ -54,11 +60,15 @@ func (t *commandTable) start(ctx context.Context, who *caller, request *process.
 		table: t,
 		info:  &process.ProcessInfo{Config: request.GetProcess(), Tag: request.Tag},
 		stdio: stdio{inputTurn: make(chan struct{}, 1)},
+		exit:  make(chan struct{}),
 		done:  make(chan struct{}),
 	}
-	if request.Pty != nil {
+	switch {
+	case request.Pty != nil:
 		err = c.stdio.openTerminal(plan.user, size)
-	} else {
+	case options.oneOutput:
+		err = c.stdio.openOnePipe(plan.user, t.null)
+	default:
 		err = c.stdio.openPipes(plan.user, request.Stdin == nil || *request.Stdin, t.null)
 	}
 	if err == nil {
@@ -71,12 +81,12 @@ func (t *commandTable) start(ctx context.Context, who *caller, request *process.
 	}
 
 	first := c.attach(ctx)
-	t.log.addEvent("info", "started: "+commandLine(plan.argv), c.info.Pid, map[string]string{"user": plan.user.name})
+	t.log.addEvent("info", "started: "+commandLine(plan.argv, who.credentials.hider()), c.info.Pid, map[string]string{"user": plan.user.name})
 	t.mu.Lock()
 	t.live = append(t.live, c)
 	t.mu.Unlock()
-	if !deadline.IsZero() {
-		c.lifetime = time.AfterFunc(time.Until(deadline), c.expire)
+	if !options.deadline.IsZero() {
+		c.lifetime = time.AfterFunc(time.Until(options.deadline), c.expire)
 	}
 	for _, o := range c.stdio.outputs {
 		go c.relay(o)
@@ -95,7 +105,7 @@ func (t *commandTable) spawn(c *command, plan *launch) (err error) {
 	if forkErr != nil {
 		return forkErr
 	}
-	if err != nil && pid > 0 && !c.exited.Load() {
+	if err != nil && pid > 0 && !c.hasExited() {
 		_ = syscall.Kill(-pid, syscall.SIGKILL)
 	}
 	c.info.Pid = uint32(pid)

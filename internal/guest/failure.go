@@ -77,16 +77,21 @@ func statusOf(err error) int {
 	return http.StatusInternalServerError
 }
 
+// messageOf is an error's text without its code.
+func messageOf(err error) string {
+	if coded, ok := errors.AsType[*connect.Error](err); ok {
+		return coded.Message()
+	}
+	return err.Error()
+}
+
 // refuse answers with err, in the form that the request's route uses.
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Header.Get("Connect-Protocol-Version") != "" {
 		_ = connect.NewErrorWriter().Write(w, r, err)
 		return
 	}
-	status, message := statusOf(err), err.Error()
-	if coded, ok := errors.AsType[*connect.Error](err); ok {
-		message = coded.Message()
-	}
+	status, message := statusOf(err), messageOf(err)
 	control := http.NewResponseController(w)
 	if r.ContentLength != 0 {
 		w.Header().Set("Connection", "close")

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -174,7 +173,7 @@ func (s *filesystemService) moveByCopy(ctx context.Context, source, destination 
 	defer detach()
 	config := &process.ProcessConfig{Cmd: "/bin/mv", Args: []string{"-f", source, destination}, Cwd: new("/")}
 	startGate.enter()
-	mv, output, err := s.commands.start(ctx, root, &process.StartRequest{Process: config, Stdin: new(false)}, time.Time{})
+	mv, output, err := s.commands.start(ctx, root, &process.StartRequest{Process: config, Stdin: new(false)}, startOptions{})
 	startGate.leave()
 	if err != nil {
 		return err

@@ -37,7 +37,10 @@ func planLaunch(who *caller, config *process.ProcessConfig) (*launch, error) {
 		return nil, err
 	}
 	env := map[string]string{"PATH": defaultPath, "HOME": who.home, "USER": who.name, "LOGNAME": who.name}
+	trust, secrets := who.credentials.variables()
+	maps.Copy(env, trust)
 	maps.Copy(env, who.config.Env)
+	maps.Copy(env, secrets)
 	maps.Copy(env, config.GetEnvs())
 	for name, value := range env {
 		l.env = append(l.env, name+"="+value)

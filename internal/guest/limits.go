@@ -17,6 +17,12 @@ const (
 	// maxAccountFileBytes bounds /etc/passwd and /etc/group.
 	maxAccountFileBytes = 1 << 20
 
+	// maxBundleBytes bounds the system's root certificates, which are copied to /run.
+	maxBundleBytes = 1 << 20
+	// maxHiddenBytes bounds the present and past secrets that are kept out of the log.
+	maxHiddenBytes   = 1 << 20
+	maxSignerClients = 16
+
 	maxCommands       = 512
 	maxTagBytes       = 1024
 	maxEndedCommands  = 256

@@ -41,6 +41,8 @@ type record struct {
 type recordQueue struct {
 	records []record
 	bytes   int
+	// cut is set once a record has been dropped.
+	cut bool
 }
 
 func (l *commandLog) addEvent(level, message string, pid uint32, fields map[string]string) {
@@ -61,15 +63,15 @@ func (l *commandLog) add(q *recordQueue, limit int, r record) {
 	for q.bytes += len(r.text) + recordOverhead; q.bytes > limit; {
 		q.bytes -= len(q.records[0].text) + recordOverhead
 		q.records[0] = record{}
-		q.records = q.records[1:]
+		q.records, q.cut = q.records[1:], true
 	}
 }
 
 // entries returns the newest lines, oldest first. A line appears once it is
 // complete, with the time of its end, so a reader can follow by time.
-func (l *commandLog) entries() []agentapi.LogEntry {
+func (l *commandLog) entries(hider agentapi.Hider) []agentapi.LogEntry {
 	l.mu.Lock()
-	records := slices.Concat(l.events.records, l.output.records)
+	records, cut := slices.Concat(l.events.records, l.output.records), l.output.cut
 	l.mu.Unlock()
 	slices.SortFunc(records, func(a, b record) int { return int(a.sequence - b.sequence) })
 
@@ -77,7 +79,7 @@ func (l *commandLog) entries() []agentapi.LogEntry {
 		pid  uint32
 		kind outputKind
 	}
-	unfinished := map[source][]byte{}
+	unfinished, begun := map[source][]byte{}, map[source]bool{}
 	entries := logPage{}
 	for _, r := range records {
 		fields := map[string]string{"pid": strconv.FormatUint(uint64(r.pid), 10)}
@@ -89,22 +91,31 @@ func (l *commandLog) entries() []agentapi.LogEntry {
 			entries = append(entries, agentapi.LogEntry{Time: r.time, Level: r.level, Message: string(line), Fields: fields})
 		}
 		if r.kind == "" {
-			emit(r.text)
+			emit([]byte(hider.Replace(string(r.text))))
 			continue
 		}
 		fields["stream"] = string(r.kind)
 		from := source{r.pid, r.kind}
-		unfinished[from] = cutLines(append(unfinished[from], r.text...), emit)
+		unfinished[from] = append(unfinished[from], r.text...)
+		if bytes.IndexByte(r.text, '\n') < 0 && len(unfinished[from]) <= maxLogLineBytes+hider.Longest() {
+			continue
+		}
+		hide := hider.Replace
+		if cut && !begun[from] {
+			hide = hider.ReplaceInTail
+		}
+		unfinished[from], begun[from] = cutLines([]byte(hide(string(unfinished[from]))), hider.Longest(), emit), true
 	}
 	return entries.withoutOldOutput(len(entries) - maxLogEntries).withinReplyLimit()
 }
 
 // cutLines emits text's complete lines, long ones in pieces, and returns the rest.
-func cutLines(text []byte, emit func([]byte)) []byte {
+// That has the last held bytes of an unfinished line, where a secret may have begun.
+func cutLines(text []byte, held int, emit func([]byte)) []byte {
 	for {
 		line, rest, complete := bytes.Cut(text, []byte{'\n'})
 		switch {
-		case len(line) > maxLogLineBytes:
+		case len(line) > maxLogLineBytes+held, complete && len(line) > maxLogLineBytes:
 			n := wholeCharacters(line[:maxLogLineBytes])
 			emit(line[:n])
 			text = text[n:]
@@ -153,9 +164,10 @@ func (p logPage) withinReplyLimit() logPage {
 }
 
 // commandLine shows argv on one line, shortened if need be.
-func commandLine(argv []string) string {
+func commandLine(argv []string, hider agentapi.Hider) string {
 	var line []byte
 	for _, arg := range argv {
+		arg = hider.Replace(arg)
 		arg = arg[:min(len(arg), maxCommandLineBytes+1)]
 		if arg == "" || strings.ContainsFunc(arg, func(r rune) bool { return r <= ' ' || r == '"' }) {
 			arg = strconv.Quote(arg)

@@ -35,3 +35,5 @@ func isNetworkMount(fs *unix.Statfs_t) bool {
 	kind := unix.ByteSliceToString(fs.Fstypename[:])
 	return kind == "nfs" || kind == "smbfs" || kind == "p9fs" || strings.HasPrefix(kind, "fusefs")
 }
+
+func isMemory(fs *unix.Statfs_t) bool { return unix.ByteSliceToString(fs.Fstypename[:]) == "tmpfs" }

@@ -32,3 +32,5 @@ func isNetworkMount(fs *unix.Statfs_t) bool {
 	}
 	return false
 }
+
+func isMemory(fs *unix.Statfs_t) bool { return fs.Type == unix.TMPFS_MAGIC }

@@ -52,7 +52,7 @@ func (s *processService) start(ctx context.Context, header http.Header, request 
 	if err != nil {
 		return nil, nil, err
 	}
-	return s.commands.start(ctx, who, request, deadline)
+	return s.commands.start(ctx, who, request, startOptions{deadline: deadline})
 }
 
 func (s *processService) Connect(ctx context.Context, request *connect.Request[process.ConnectRequest], stream *connect.ServerStream[process.ConnectResponse]) error {

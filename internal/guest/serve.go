@@ -86,6 +86,7 @@ type agent struct {
 	log      commandLog
 	memory   memoryTrimmer
 	commands *commandTable
+	main     mainCommand
 	mover    mover
 
 	processPath, filesystemPath string
@@ -138,8 +139,16 @@ func (a *agent) servePlain(w http.ResponseWriter, r *http.Request) error {
 		writeJSON(w, http.StatusOK, a.settings.get().Env)
 	case "PUT " + agentapi.ConfigPath:
 		return a.settings.replace(w, r)
+	case "PUT " + agentapi.CredentialsPath:
+		return a.settings.replaceCredentials(w, r)
+	case "GET " + agentapi.SignerPath:
+		return serveSigner(w, r, a.settings.owner())
+	case "PUT " + agentapi.CommandPath:
+		return a.startMain(w, r)
+	case "GET " + agentapi.CommandPath:
+		return a.main.await(w, r)
 	case "GET " + agentapi.LogsPath:
-		writeJSON(w, http.StatusOK, a.log.entries())
+		writeJSON(w, http.StatusOK, a.log.entries(a.settings.credentials.hider()))
 	case "GET " + agentapi.DialPath:
 		return tunnel(w, r)
 	default:

@@ -12,9 +12,10 @@ import (
 
 const defaultUser = "user"
 
-// settings holds the host's latest Config.
+// settings holds the host's latest Config and Credentials.
 type settings struct {
-	config atomic.Pointer[agentapi.Config]
+	config      atomic.Pointer[agentapi.Config]
+	credentials credentials
 }
 
 // get returns the Config with its defaults. Callers share Env and must not change it.

@@ -51,6 +51,13 @@ func (s *stdio) openPipes(owner account, withInput bool, null int) (err error) {
 	return nil
 }
 
+func (s *stdio) openOnePipe(owner account, null int) error {
+	file, err := s.pipe(1, owner)
+	s.child[0], s.child[2] = uintptr(null), s.child[1]
+	s.outputs = []*output{{file: file, kind: stdoutKind}}
+	return err
+}
+
 // pipe connects the child's descriptor number to the file that it returns.
 func (s *stdio) pipe(number int, owner account) (*os.File, error) {
 	var ends [2]int

@@ -16,8 +16,17 @@ var ErrNotRunning = errors.New("the sandbox is not running")
 // Host serves the sandboxes of one machine. Each call waits, within its
 // context, for a sandbox that is being adopted or restarted.
 type Host interface {
+	Volumes
+	Archives
+	Secrets
+	Network
+
+	// Busy keeps the sandbox from counting as idle until done is called. It does not wait.
+	Busy(uid string) (done func())
 	// DialAgent opens a stream to the sandbox's agent, which speaks HTTP/1.1 and may be hostile.
 	DialAgent(ctx context.Context, uid string) (net.Conn, error)
+	// DialLoopback is a shorter way to a TCP port than the agent's. Any error means that the agent must be asked.
+	DialLoopback(ctx context.Context, uid string, port int) (net.Conn, error)
 	// Samples returns the usage history, oldest first. A running sandbox's ends with a fresh sample.
 	Samples(ctx context.Context, uid string) ([]Sample, error)
 	// Logs returns the retained entries at or after since, oldest first.

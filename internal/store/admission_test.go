@@ -85,7 +85,7 @@ func TestBadSpecsAreRefusedWithTheFixForEveryWriter(t *testing.T) {
 		{`{"lifecycle":{"timeout":"900000h"}}`, "100 years"},
 		{`{"lifecycle":{"timeout":"9999999999h"}}`, "100 years"},
 		{`{"lifecycle":{"timeout":""}}`, "such as 90s"},
-		{`{"lifecycle":{"onTimeout":"Pause"}}`, "onTimeout", `"Pause"`},
+		{`{"lifecycle":{"onTimeout":"Sleep"}}`, "onTimeout", `"Sleep"`},
 		{`{"env":{"":"x"}}`, "spec.env", "cannot be empty"},
 		{`{"env":{"A=B":"x"}}`, `"A=B"`, "'='"},
 		{`{"env":{"A\u0000":"x"}}`, "NUL"},
@@ -95,8 +95,12 @@ func TestBadSpecsAreRefusedWithTheFixForEveryWriter(t *testing.T) {
 		{entries("env", 2, v1.MaxEnvBytes+1), "spec.env", "limit is 122880"},
 		{entries("metadata", v1.MaxMetadataEntries+1, 4096), "spec.metadata", "limit is 64"},
 		{entries("metadata", 2, v1.MaxMetadataBytes+1), "spec.metadata", "limit is 32768"},
-		{`{"paused":true}`, "spec.paused"},
-		{`{"volumes":[]}`, "spec.volumes"},
+		{`{"frozen":true}`, "spec.frozen"},
+		{`{"mounts":[]}`, "spec.mounts"},
+		{`{"pause":{"memory":false}}`, "spec.pause", "paused: true"},
+		{`{"tags":["a,b"]}`, "spec.tags[0]", "comma"},
+		{`{"lifecycle":{"idleTimeout":600}}`, "spec.lifecycle.idleTimeout", "write 600s"},
+		{`{"lifecycle":{"pausedRetention":"30d"}}`, "spec.lifecycle.pausedRetention", "write 720h"},
 		{`{"resources":{"memroy":"1Gi"}}`, "spec.resources.memroy"},
 	} {
 		for way, err := range f.writeEveryWay(fmt.Sprint("bad-", i), c[0]) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,6 +30,9 @@ type backend struct {
 	space      *space
 	namespaces *namespaceGate
 	collector  *collector
+	// secretWrites and policyWritten are the Store's.
+	secretWrites  *atomic.Uint64
+	policyWritten *atomic.Pointer[policyFollower]
 
 	mu       sync.Mutex
 	destroys []func()

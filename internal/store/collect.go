@@ -131,8 +131,17 @@ func blocks(dependent *objectMeta, owner types.UID) bool {
 func (c *collector) emptyNamespace(ctx context.Context, self ref, namespace *objectMeta) error {
 	c.ownership.wait(self)
 	empty := true
+	// Policies go once the sandboxes have, which would otherwise run on for a moment without their rules.
+	var policies, others []*kind
 	for _, kind := range c.kinds {
-		if !kind.namespaced {
+		if kind.name == policyKindName {
+			policies = append(policies, kind)
+		} else {
+			others = append(others, kind)
+		}
+	}
+	for _, kind := range append(others, policies...) {
+		if !kind.namespaced || kind.name == policyKindName && !empty {
 			continue
 		}
 		client := c.objects.Resource(kind.resource).Namespace(self.name)

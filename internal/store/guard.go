@@ -26,6 +26,7 @@ type guard struct {
 
 func (g *guard) Create(ctx context.Context, key string, object, out runtime.Object, ttl uint64) error {
 	defer g.backend.namespaces.hold(g.kind)()
+	defer g.tell(ctx, key, nil)
 	if err := g.admitNew(ctx, object); err != nil {
 		// "Create unless it exists" has to keep working in a full store.
 		if g.Get(ctx, key, storage.GetOptions{}, out) == nil {
@@ -62,8 +63,10 @@ func (g *guard) GuaranteedUpdate(
 		return object, ttl, err
 	}
 	if err := g.Interface.GuaranteedUpdate(context.WithoutCancel(ctx), key, out, ignoreNotFound, preconditions, guarded, cached); err != nil {
+		g.tell(ctx, key, nil)
 		return err
 	}
+	g.tell(ctx, key, out)
 	g.backend.collector.written(g.kind, out.(metav1.Object))
 	return nil
 }
@@ -73,6 +76,7 @@ func (g *guard) Delete(
 	validate storage.ValidateObjectFunc, cached runtime.Object, options storage.DeleteOptions,
 ) error {
 	defer g.backend.namespaces.hold(g.kind)()
+	defer g.tell(ctx, key, nil)
 	if err := g.Interface.Delete(context.WithoutCancel(ctx), key, out, preconditions, validate, cached, options); err != nil {
 		return err
 	}

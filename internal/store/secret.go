@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"maps"
 	"strconv"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	utilvalidation "k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
+	"k8s.io/apiserver/pkg/registry/generic/registry"
 	"k8s.io/utils/ptr"
 )
 
@@ -23,6 +27,12 @@ func secrets() *stock[*corev1.Secret] {
 			return []any{secret.Name, string(secret.Type), strconv.Itoa(len(secret.Data)), age(secret.CreationTimestamp)}
 		},
 	}
+}
+
+func countWrites(store *registry.Store, writes *atomic.Uint64) {
+	store.AfterCreate = func(runtime.Object, *metav1.CreateOptions) { writes.Add(1) }
+	store.AfterUpdate = func(runtime.Object, *metav1.UpdateOptions) { writes.Add(1) }
+	store.AfterDelete = func(runtime.Object, *metav1.DeleteOptions) { writes.Add(1) }
 }
 
 func defaultSecret(secret *corev1.Secret) {

@@ -57,6 +57,9 @@ func installStockKinds(server *genericserver.GenericAPIServer, backend *backend,
 		if err != nil {
 			return err
 		}
+		if storage.kind == secretKind {
+			countWrites(storage.Store, backend.secretWrites)
+		}
 		served[storage.kind] = storage
 	}
 	group := func(name string, kinds ...*kind) *genericserver.APIGroupInfo {

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/metadata"
@@ -65,6 +66,9 @@ type Store struct {
 	space      *space
 	transport  *transport
 	kubeconfig []byte
+
+	secretWrites  atomic.Uint64
+	policyWritten atomic.Pointer[policyFollower]
 
 	closers   []func() // run last to first
 	closeOnce sync.Once
@@ -141,7 +145,10 @@ func (s *Store) open(ctx context.Context, options Options, tuning tuning) error 
 	kinds := servedKinds(crds)
 	collector := newCollector(objects, kinds)
 	s.onClose(collector.queue.ShutDown)
-	backend := &backend{database: s.database, secrets: secrets, space: s.space, namespaces: &namespaceGate{objects: objects}, collector: collector}
+	backend := &backend{
+		database: s.database, secrets: secrets, space: s.space, namespaces: &namespaceGate{objects: objects}, collector: collector,
+		secretWrites: &s.secretWrites, policyWritten: &s.policyWritten,
+	}
 	server, err := newServer(serverOptions{
 		backend: backend, crds: crds, self: self, token: credentials.token, address: dialAddress(listener),
 		version: options.Version, eventTTL: tuning.eventTTL, healthy: s.Healthy,
@@ -207,6 +214,9 @@ func (s *Store) Kubeconfig() []byte { return slices.Clone(s.kubeconfig) }
 
 // Revision rises by one with every write, and at no other time.
 func (s *Store) Revision() int64 { return s.database.revision() }
+
+// SecretWrites rises with every write to a Secret, before the writer is answered.
+func (s *Store) SecretWrites() uint64 { return s.secretWrites.Load() }
 
 // Healthy says why the store cannot take new objects, or is nil.
 func (s *Store) Healthy() error {

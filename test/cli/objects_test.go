@@ -19,9 +19,12 @@ import (
 
 func TestSamplesApplyRunAndDelete(t *testing.T) {
 	samples := harness.Path("config", "samples")
-	wantOutput(t, coppice(t, "apply", "-f", samples), "sandbox.coppice.dev/demo created\ntemplate.coppice.dev/small created\n")
+	const applied = "networkpolicy.coppice.dev/packages-only %[1]s\n" +
+		"sandbox.coppice.dev/demo %[1]s\nschedule.coppice.dev/nightly %[1]s\nsnapshot.coppice.dev/demo-clean %[1]s\n" +
+		"template.coppice.dev/small %[1]s\nvolume.coppice.dev/datasets %[1]s\n"
+	wantOutput(t, coppice(t, "apply", "-f", samples), fmt.Sprintf(applied, "created"))
 	wantOutput(t, coppice(t, "exec", "demo", "--", "printenv", "GREETING"), "hello from a sandbox\n")
-	wantOutput(t, coppice(t, "apply", "-f", samples), "sandbox.coppice.dev/demo unchanged\ntemplate.coppice.dev/small unchanged\n")
+	wantOutput(t, coppice(t, "apply", "-f", samples), fmt.Sprintf(applied, "unchanged"))
 	wantMention(t, coppice(t, "get").Must(t), "sandbox.coppice.dev/demo", "Running", "template.coppice.dev/small")
 	wantMention(t, coppice(t, "describe", "sbx", "demo").Must(t), "hello from a sandbox", "Conditions:")
 

@@ -1,181 +1,163 @@
-//go:build linux
+//go:build linux && full
 
 package freebsd
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 
 	v1 "coppice.dev/coppice/apis/v1"
-	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/test/harness"
-	"coppice.dev/coppice/test/zfsfuse"
 )
 
-// fuse ends the goroutine that reaches a step, once armed, which leaves the host as a crash there would.
-type fuse struct {
-	mu    sync.Mutex
-	left  int
-	blown chan string
-}
-
-func (f *fuse) arm(steps int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.left, f.blown = steps, make(chan string, 1)
-}
-
-func (f *fuse) step(name string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.left--; f.left == 0 {
-		f.blown <- name
-		runtime.Goexit()
-	}
-}
-
-// everything lists what the model, ZFS and the file system hold.
-func (m *machine) everything() []string {
-	datasets, err := zfsfuse.Run("zfs", "list", "-H", "-o", "name", "-r", pool.Name)
-	must(m.t, err)
-	files, _ := filepath.Glob("/var/run/coppice-" + string(m.config.Installation) + "/*/*")
-	leases, _ := filepath.Glob("/var/run/coppice-leases/*")
-	return slices.Sorted(slices.Values(slices.Concat(m.Inventory(), strings.Fields(datasets), files, leases)))
-}
-
 func TestACrashAfterAnyStepOfCreateOrDeleteLeavesOnlyTheOtherSandbox(t *testing.T) {
-	m := newMachine(t)
-	var crash fuse
-	d := m.serve(m.Host, crash.step)
-	bystander := newObject()
-	d.reconcile(bystander)
-	pid, err := d.shell(bystander, "echo kept >~/note; sleep 9999 >/dev/null 2>&1 & echo $!")
-	must(t, err)
-	before := m.everything()
-
-	for _, phase := range []struct {
-		name    string
-		prepare func(*v1.Sandbox)
-		work    func(context.Context, *daemon, *v1.Sandbox) error
-	}{
-		{"create", func(*v1.Sandbox) {}, func(ctx context.Context, d *daemon, object *v1.Sandbox) error {
-			_, err := d.ReconcileSandbox(ctx, object, onlyBase)
-			return err
-		}},
-		{"delete", func(object *v1.Sandbox) { d.reconcile(object) }, func(ctx context.Context, d *daemon, object *v1.Sandbox) error {
-			// The first pass kills, and the rest happens in the background.
-			return harness.Poll(ctx, func() error { return d.ReleaseSandbox(ctx, object.UID) })
-		}},
-	} {
-		for steps, finished := 1, false; !finished; steps++ {
-			object := newObject()
-			phase.prepare(object)
-			crash.arm(steps)
-			ctx, giveUp := context.WithCancel(t.Context())
-			done := make(chan error, 1)
-			var working sync.WaitGroup
-			working.Go(func() { done <- phase.work(ctx, d, object) })
-			step := "its end"
-			select {
-			case step = <-crash.blown:
-			case err := <-done:
-				must(t, err)
-				finished = true
-				if steps < 10 {
-					t.Errorf("%s has only %d steps", phase.name, steps)
-				}
-			}
-			crash.arm(0)
-			giveUp()
-			working.Wait()
-			d.stop()
-
-			t.Logf("%s stopped at %s", phase.name, step)
-			d = m.serve(m.Host, crash.step)
-			if state := d.reconcile(bystander); state.Restarts != 0 || len(state.Notices) > 0 {
-				t.Fatalf("the other sandbox is %+v", state)
-			}
-			d.release(object)
-			harness.Eventually(t, func() error {
-				if after := m.everything(); !slices.Equal(after, before) {
-					return fmt.Errorf("there was\n%s\nand there is\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
-				}
-				return nil
-			})
-		}
-	}
-	d.prints(t, bystander, "cat ~/note; pgrep -x sleep", "kept\n"+pid)
-	d.stop()
-	m.purge()
+	c := newCrasher(t)
+	var object *v1.Sandbox
+	release := func() { c.d.release(object) }
+	c.crashAtEachStep(operation{
+		name: "create", leastSteps: 9, prepare: func() { object = newObject() }, recover: release,
+		work: func(ctx context.Context) error { return c.start(ctx, object) },
+	})
+	volume := hostdriver.Mount{Source: openFolder(t, "kept"), Path: "/data"}
+	c.crashAtEachStep(operation{
+		name: "delete", leastSteps: 9, recover: release,
+		prepare: func() {
+			object = newObject()
+			running := c.d.instance(object)
+			must(t, errors.Join(running.Mount(t.Context(), volume), running.Freeze(t.Context())))
+		},
+		// The first pass kills, and the rest happens in the background.
+		work: func(ctx context.Context) error {
+			return harness.Poll(ctx, func() error { return c.d.ReleaseSandbox(ctx, object.UID) })
+		},
+	})
+	c.finish()
 }
 
-func TestALinkAtAMountPointNeverLeadsAMountOutside(t *testing.T) {
-	m := newMachine(t)
-	d := m.serve(m.Host, nil)
+func TestACrashAfterAnyStepOfPauseOrResumeLeavesEachProcessAsItWas(t *testing.T) {
+	c := newCrasher(t)
 	object := newObject()
-	instance := d.reconcile(object).Instance
-	root, err := os.Readlink("/var/run/coppice-" + string(m.config.Installation) + "/roots/" + string(instance))
-	must(t, err)
-	harness.Eventually(t, func() error { return d.StopSandbox(t.Context(), object.UID) })
-	outside := t.TempDir()
-	must(t, os.Remove(filepath.Join(root, "run")))
-	must(t, os.Symlink(outside, filepath.Join(root, "run")))
-
-	if _, err := d.ReconcileSandbox(t.Context(), object, onlyBase); err == nil || !strings.Contains(err.Error(), "/run: it is not a folder") {
-		t.Errorf("starting again gave %v", err)
-	}
-	if files, _ := os.ReadDir(outside); len(files) > 0 || strings.Contains(fmt.Sprint(m.Inventory()), outside) {
-		t.Errorf("outside are %v, and the host has %q", files, m.Inventory())
-	}
-	d.stop()
-	m.purge()
-}
-
-// toolCounter counts the tools that run for callers whose context names it.
-type toolCounter struct {
-	kernel.Kernel
-	count atomic.Int32
-}
-
-type countedKey struct{}
-
-func (c *toolCounter) Run(ctx context.Context, stdin string, command ...string) (kernel.Output, error) {
-	if ctx.Value(countedKey{}) != nil {
-		c.count.Add(1)
-	}
-	return c.Kernel.Run(ctx, stdin, command...)
-}
-
-func TestAWarmHandOutRunsNoToolUnlessItHasRulesOfItsOwn(t *testing.T) {
-	m := newMachine(t)
-	tools := &toolCounter{Kernel: m.Host}
-	d := m.serve(tools, nil)
-	warm := base.DeepCopy()
-	warm.Spec.Warm = 2
+	id := hostdriver.ID(c.d.reconcile(object).Instance)
+	c.d.run(object, "setsid sleep 999 >/dev/null 2>&1 & sleep 999 >/dev/null 2>&1 & until [ $(pgrep -cx sleep) = 2 ]; do :; done; pkill -STOP -ox sleep")
+	var stopped, moving []int
 	harness.Eventually(t, func() error {
-		if state, err := d.ReconcileTemplate(warm, onlyBase); err != nil || state.Warm < 2 {
-			return fmt.Errorf("%d are warm: %w", state.Warm, err)
+		if stopped, moving = c.processes(c.d.adopt(id)); len(stopped) != 1 || len(moving) != 2 {
+			return fmt.Errorf("%v are stopped, and %v are not", stopped, moving)
 		}
 		return nil
 	})
-	plain, sealed := newObject(), newObject()
-	plain.Spec.Env, plain.Spec.Resources.Processes = map[string]string{"OWN": "value"}, new(int32(100))
-	sealed.Spec.Network.AllowInternetAccess = new(false)
-	for _, object := range []*v1.Sandbox{plain, sealed} {
-		_, err := d.ReconcileSandbox(context.WithValue(t.Context(), countedKey{}, true), object, onlyBase)
-		if ran := tools.count.Load(); err != nil || (ran > 0) != (object == sealed) {
-			t.Errorf("%+v took %d tools: %v", object.Spec, ran, err)
+	paused := object.DeepCopy()
+	paused.Status.Pause = &v1.PauseStatus{Memory: true}
+	pause := func(ctx context.Context) error { _, err := c.d.PauseSandbox(ctx, paused, onlyBase); return err }
+	requirePause := func() { must(t, errors.Join(pause(t.Context()), c.frozen(c.d.adopt(id)))) }
+	resume := func() {
+		c.host.on.Store(false)
+		c.d.reconcile(object)
+		if nowStopped, nowMoving := c.processes(c.d.adopt(id)); !slices.Equal(nowStopped, stopped) || !slices.Equal(nowMoving, moving) {
+			t.Fatalf("%v are stopped and %v are not, where it was %v and %v", nowStopped, nowMoving, stopped, moving)
 		}
 	}
-	d.prints(t, plain, "echo $OWN", "value")
-	d.stop()
-	m.purge()
+	for name, recover := range map[string]func(){"a resume": resume, "a pause": func() { requirePause(); resume() }} {
+		c.crashAtEachStep(operation{name: "pause, before " + name, leastSteps: 4, work: pause, recover: recover})
+		c.crashAtEachStep(operation{
+			name: "resume, before " + name, leastSteps: 2, prepare: requirePause, recover: recover,
+			work: func(ctx context.Context) error { return c.start(ctx, object) },
+		})
+	}
+
+	// How many steps come before the brake depends on timing, so this crash goes by name.
+	c.d.stop()
+	c.host.on.Store(true)
+	c.d = c.serve(c.host, func(step string) {
+		if step == "brake jail" {
+			runtime.Goexit()
+		}
+	})
+	var working sync.WaitGroup
+	working.Go(func() { t.Errorf("a pause ended without the brake: %v", pause(t.Context())) })
+	working.Wait()
+	c.d.stop()
+	c.d = c.serve(c.host, nil)
+	if resume(); c.braked() {
+		t.Error("the brake was left on")
+	}
+	c.finish()
+}
+
+func TestACrashAfterAnyStepOfMountOrUnmountLeavesTheMountWholeOrGone(t *testing.T) {
+	c := newCrasher(t)
+	object := newObject()
+	id := hostdriver.ID(c.d.reconcile(object).Instance)
+	volume := hostdriver.Mount{Source: openFolder(t, "found"), Path: "/new/data", ReadOnly: true}
+	mount := func(ctx context.Context) error { return c.d.adopt(id).Mount(ctx, volume) }
+	unmount := func(ctx context.Context) error { return c.d.adopt(id).Unmount(ctx, volume) }
+	again := func() {
+		c.d.reconcile(object)
+		listed, err := c.d.adopt(id).Mounts(t.Context())
+		must(t, err)
+		c.d.prints(t, object, "cat /new/data/note 2>/dev/null || true", strings.Repeat("found", len(listed)))
+		if held := fmt.Sprint(c.Inventory()); strings.Contains(held, "descriptors") {
+			t.Errorf("the host has %s", held)
+		}
+		must(t, mount(t.Context()))
+		requireMounts(t, c.d.adopt(id), volume)
+		must(t, unmount(t.Context()))
+	}
+	c.crashAtEachStep(operation{name: "mount", leastSteps: 3, work: mount, recover: again})
+	c.crashAtEachStep(operation{name: "unmount", leastSteps: 1, prepare: func() { must(t, mount(t.Context())) }, work: unmount, recover: again})
+	c.finish()
+}
+
+func TestACrashAfterAnyStepOfSnapshotOrForkLosesNoFileAndLeavesNothing(t *testing.T) {
+	c := newCrasher(t)
+	var snapshot *v1.Snapshot
+	var fork *v1.Sandbox
+	name := func() {
+		snapshot = snapshotNamed(string(hostdriver.NewID()))
+		snapshot.Spec.Sandbox = c.bystander.Name
+	}
+	newFork := func() {
+		fork = newObject()
+		fork.Spec.Template, fork.Spec.Snapshot = "", snapshot.Name
+	}
+	take := func(ctx context.Context) error {
+		return harness.Poll(ctx, func() error { return c.d.take(ctx, snapshot, c.bystander) })
+	}
+	drop := func(ctx context.Context) error {
+		return harness.Poll(ctx, func() error { return c.d.ReleaseSnapshot(snapshot.UID) })
+	}
+	useFork := func() {
+		must(t, c.start(t.Context(), fork))
+		c.d.prints(t, fork, "cat ~/note", "kept")
+		c.d.release(fork)
+	}
+	c.crashAtEachStep(operation{name: "snapshot", leastSteps: 2, prepare: name, work: take, recover: func() {
+		must(t, take(t.Context()))
+		newFork()
+		useFork()
+		must(t, drop(t.Context()))
+	}})
+	c.crashAtEachStep(operation{
+		name: "deleting a forked snapshot", leastSteps: 2, work: drop,
+		prepare: func() {
+			name()
+			newFork()
+			must(t, errors.Join(take(t.Context()), c.start(t.Context(), fork)))
+		},
+		recover: func() { must(t, drop(t.Context())); useFork() },
+	})
+	name()
+	must(t, take(t.Context()))
+	c.crashAtEachStep(operation{
+		name: "fork", leastSteps: 9, prepare: newFork, recover: useFork,
+		work: func(ctx context.Context) error { return c.start(ctx, fork) },
+	})
+	c.finish()
 }

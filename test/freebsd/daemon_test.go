@@ -21,6 +21,7 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/internal/authority"
 	"coppice.dev/coppice/internal/envd"
 	"coppice.dev/coppice/reconcilers"
 	"coppice.dev/coppice/test/harness"
@@ -31,14 +32,17 @@ var subnet4, subnet6 = netip.MustParsePrefix("10.78.0.0/16"), netip.MustParsePre
 // daemon is one run of the reconcilers on the driver. The test plays the controllers and the store.
 type daemon struct {
 	*reconcilers.Host
-	t    *testing.T
-	stop func()
+	t      *testing.T
+	driver hostdriver.Driver
+	stop   func()
 }
 
 type noWaker struct{}
 
 func (noWaker) WakeSandbox(types.NamespacedName)  {}
 func (noWaker) WakeTemplate(types.NamespacedName) {}
+func (noWaker) WakeSnapshot(types.NamespacedName) {}
+func (noWaker) WakeVolume(types.NamespacedName)   {}
 func (noWaker) ImagesChanged()                    {}
 
 // serve runs until stop or the test's end. step may be nil.
@@ -50,16 +54,23 @@ func (m *machine) serve(host kernel.Kernel, step func(string)) *daemon {
 	driver, err := openDriver(config, host)
 	must(m.t, err)
 	must(m.t, driver.Setup(m.t.Context()))
+	interceptor, err := authority.Open(filepath.Join(config.Dir, "egress-ca.pem"), "Test egress")
+	must(m.t, err)
 	reconciler, err := reconcilers.Open(m.t.Context(), reconcilers.Options{
 		Driver: driver, ClaimsPath: filepath.Join(config.Dir, "claims.db"), MemoryOvercommit: 10, Waker: noWaker{}, Step: step,
-		Metrics:   prometheus.NewRegistry(),
-		StoredUID: func(_ context.Context, key types.NamespacedName) (types.UID, error) { return types.UID(key.Name), nil },
+		Metrics: prometheus.NewRegistry(), Network: reconcilers.NetworkOptions{Subnets: []netip.Prefix{subnet4, subnet6}, Authority: interceptor, Secret: secretNamed},
+		StoredUID: func(_ context.Context, _ string, key types.NamespacedName) (types.UID, error) {
+			return types.UID(key.Name), nil
+		},
+		SnapshotNamed: func(key types.NamespacedName) *v1.Snapshot { return snapshotNamed(key.Name) },
+		Dir:           config.Dir,
+		Cold:          reconcilers.ColdOptions{ImportLimit: 64 << 20, CheckImported: func(v1.SandboxSpec) error { return nil }},
 	})
 	must(m.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	var upkeep sync.WaitGroup
 	upkeep.Go(func() { _ = reconciler.Start(ctx) })
-	d := &daemon{Host: reconciler, t: m.t, stop: sync.OnceFunc(func() {
+	d := &daemon{Host: reconciler, t: m.t, driver: driver, stop: sync.OnceFunc(func() {
 		cancel()
 		upkeep.Wait()
 		reconciler.Close()
@@ -74,7 +85,7 @@ func (m *machine) purge() {
 	m.t.Helper()
 	driver, err := openDriver(m.config, m.Host)
 	must(m.t, err)
-	must(m.t, errors.Join(reconcilers.Purge(m.t.Context(), driver), driver.Close()))
+	must(m.t, errors.Join(reconcilers.Purge(m.t.Context(), driver, m.config.Dir), driver.Close()))
 	if left := m.Inventory(); len(left) > 0 {
 		m.t.Errorf("a purge left %q", left)
 	}
@@ -87,6 +98,30 @@ func onlyBase(string, string) (*v1.Template, error) { return base, nil }
 func newObject() *v1.Sandbox {
 	name := string(hostdriver.NewID())
 	return &v1.Sandbox{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)}, Spec: v1.SandboxSpec{Template: "base"}}
+}
+
+func snapshotNamed(name string) *v1.Snapshot {
+	return &v1.Snapshot{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name, UID: types.UID(name)}}
+}
+
+// instance is the driver's own handle on a sandbox, which is started if it is new.
+func (d *daemon) instance(object *v1.Sandbox) hostdriver.Instance {
+	d.t.Helper()
+	return d.adopt(hostdriver.ID(d.reconcile(object).Instance))
+}
+
+func (d *daemon) adopt(id hostdriver.ID) hostdriver.Instance {
+	d.t.Helper()
+	running, err := d.driver.Runtime().Adopt(d.t.Context(), id)
+	must(d.t, err)
+	return running
+}
+
+func (d *daemon) run(object *v1.Sandbox, script string) string {
+	d.t.Helper()
+	output, err := d.shell(object, script)
+	must(d.t, err)
+	return output
 }
 
 func (d *daemon) reconcile(object *v1.Sandbox) reconcilers.SandboxState {
@@ -120,4 +155,13 @@ func (d *daemon) prints(t *testing.T, object *v1.Sandbox, script, want string) {
 	if got, err := d.shell(object, script); got != want || err != nil {
 		t.Errorf("`%s` printed %q, not %q: %v", script, got, want, err)
 	}
+}
+
+// take is one pass for a snapshot, and fails until it has been taken.
+func (d *daemon) take(ctx context.Context, snapshot *v1.Snapshot, source *v1.Sandbox) error {
+	state, err := d.ReconcileSnapshot(ctx, snapshot, source)
+	if err == nil && state.TakenAt.IsZero() {
+		return errors.New("it has not been taken")
+	}
+	return err
 }

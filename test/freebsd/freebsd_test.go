@@ -3,6 +3,7 @@
 package freebsd
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -22,6 +23,7 @@ import (
 
 // What every test shares. The model allows one host at a time, so no test is parallel.
 var (
+	server   *zfsfuse.Server
 	pool     zfsfuse.Pool
 	imageDir string
 	// skeleton is base without the programs, which the model brings in from userland.
@@ -29,8 +31,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	server, err := zfsfuse.Start()
-	if err == nil {
+	var err error
+	if server, err = zfsfuse.Start("--enable-xattr"); err == nil {
 		pool, err = server.NewPool(2 << 30)
 		if err = errors.Join(err, makeSkeleton()); err == nil {
 			m.Run()
@@ -58,7 +60,10 @@ func makeSkeleton() error {
 		rm -r etc/ssl etc/resolv.conf
 		ln -s /run/resolv.conf etc/resolv.conf
 		mkdir -m 1777 tmp
-		mkdir usr dev run proc sys mnt var .coppice`, root, skeleton)
+		mkdir -p dev run proc sys mnt var/log .coppice usr/share/doc usr/share/misc
+		cp etc/shells usr/share/doc
+		cd usr && mkdir $2
+		install -D -t local/bin "$3"/*`, root, skeleton, strings.Join(model.Programs, " "), harness.Path("test", "freebsd", "testdata", "bin"))
 	return err
 }
 
@@ -93,6 +98,7 @@ func newMachine(t *testing.T) *machine {
 func (m *machine) startFirewall() {
 	m.loadRuleset(shippedRuleset(m.t))
 	m.tool("pfctl", "-e")
+	m.tool("kldload", "-n", "dummynet", "pflog")
 }
 
 func shippedRuleset(t *testing.T) string {
@@ -128,10 +134,14 @@ func (m *machine) image() string {
 	if builtImage == "" {
 		owner := m.config
 		owner.Installation, owner.Dir = hostdriver.NewID(), filepath.Dir(imageDir)
-		driver, err := openDriver(owner, m.Host)
+		disks, err := zfs.Open(owner)
 		must(m.t, err)
-		image, err := driver.Images().Build(m.t.Context(), "base", nil)
-		must(m.t, errors.Join(err, driver.Close()))
+		image, err := disks.Images().Add(m.t.Context(), 0, nil, func(draft zfs.Draft) (zfs.Record, error) {
+			// cp sets modes as ACLs, which zfs-fuse keeps as attributes and ignores.
+			_, err := zfsfuse.Run("bash", "-o", "pipefail", "-c", `tar -C "$0" -c . | tar -C "$1" -xp --numeric-owner`, skeleton, draft.Root)
+			return zfs.Record{Digest: fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(skeleton))), Builtin: "base", Recipe: skeleton}, err
+		})
+		must(m.t, err)
 		builtImage = image.Digest
 	}
 	return builtImage
@@ -143,7 +153,10 @@ func TestTheDriverPassesTheConformanceSuite(t *testing.T) {
 	m := newMachine(t)
 	open := func() (hostdriver.Driver, error) { return openDriver(m.config, m.Host) }
 	must(t, conformance.Run(t.Context(), open, m.image(), func(result conformance.Result) {
-		t.Run(result.Name, func(t *testing.T) { must(t, result.Err) })
+		t.Run(result.Name, func(t *testing.T) {
+			t.Log("took", result.Took)
+			must(t, result.Err)
+		})
 	}))
 	m.purge()
 }
@@ -170,8 +183,16 @@ func TestDoctorNamesTheLineThatMendsEachPrerequisite(t *testing.T) {
 	m.SetSysctl("kern.osreldate", 1403000)
 	m.SetSysctl("kern.features.vimage", nil)
 	m.tool("sysctl", "net.inet.ip.forwarding=0")
-	m.loadRuleset(strings.Replace(shippedRuleset(t), "anchors 8704", "anchors 512", 1))
+	m.loadRuleset(strings.NewReplacer("anchors 8704", "anchors 512", "table-entries 2000000", "table-entries 200000",
+		"\nrdr-anchor", "\nrdr proto tcp to port 80 -> 127.0.0.1\nrdr-anchor").Replace(shippedRuleset(t)) + "pass out all\n")
+	if found := problems(); !strings.Contains(found["pf's other rules"], "bind it") || !strings.Contains(found["pf's state policy"], "set state-policy if-bound") || found["pf"] != "" {
+		t.Errorf("rules that are in the way gave %v", found)
+	}
+	m.tool("kldunload", "dummynet", "pflog")
 	m.tool("pfctl", "-d")
+	_, uplink, _ := strings.Cut(m.tool("route", "-n", "get", "-inet", "default"), "interface: ")
+	uplink = strings.Fields(uplink)[0]
+	m.tool("ifconfig", uplink, "lro")
 	m.tool("devfs", "rule", "-s", "7801", "add", "path", "mem", "unhide")
 	found := problems()
 	for name, line := range map[string]string{
@@ -181,6 +202,10 @@ func TestDoctorNamesTheLineThatMendsEachPrerequisite(t *testing.T) {
 		"net.inet.ip.forwarding": "sysctl net.inet.ip.forwarding=1",
 		"pf":                     "service pf start",
 		"pf's anchor limit":      "set limit anchors 8704",
+		"pf's table limit":       "set limit table-entries 2000000",
+		"dummynet":               "kldload -n dummynet",
+		"pflog":                  "service pflog start",
+		"uplink's offloads":      "ifconfig " + uplink + " -lro",
 		"devfs ruleset":          "devfs rule -s 7801 delset",
 	} {
 		if !strings.Contains(found[name], line) {

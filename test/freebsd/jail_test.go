@@ -37,14 +37,17 @@ func (o *observer) RctlGetRacct(filter, out []byte) error {
 	return err
 }
 
-func TestAJailThatStaysFarOverItsMemoryIsEndedAfterItsLink(t *testing.T) {
+func TestAJailThatStaysFarOverItsMemoryIsEndedAfterItsLinkEvenIfFrozen(t *testing.T) {
 	m := newMachine(t)
 	host := &observer{machine: m}
 	d := m.serve(host, nil)
 	object := newObject()
 	d.reconcile(object)
 	d.prints(t, object, "echo kept | tee ~/note", "kept")
+	running := d.instance(object)
+	must(t, running.Freeze(t.Context()))
 	host.overstate.Store(true)
+	<-running.Done()
 	harness.Eventually(t, func() error {
 		if state, err := d.ReconcileSandbox(t.Context(), object, onlyBase); state.Restarts == 0 {
 			return fmt.Errorf("it is %+v: %w", state, err)

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/test/harness"
 )
@@ -113,6 +115,33 @@ s.sendto(b%q, (%q, 9000))'`, source, text, public4))
 		d.reconcile(object)
 		send("", "open again")
 		next("open again")
+	})
+
+	t.Run("a domain is allowed through the daemon's proxy, and its address is not", func(t *testing.T) {
+		object.Spec.Network = v1.SandboxNetwork{AllowOut: []string{"site.example"}, DenyOut: []string{"0.0.0.0/0"}}
+		d.reconcile(object)
+		d.prints(t, object, fetch("site.example"), "198.51.100.1")
+		d.prints(t, object, fetch(public6)+" -H 'Host: site.example'", "198.51.100.1")
+		if out, err := d.shell(object, fetch(public4)+" --fail"); err == nil {
+			t.Errorf("its address gave %q", out)
+		}
+		object.Spec.Network = v1.SandboxNetwork{}
+		d.reconcile(object)
+	})
+
+	t.Run("rules that the driver refuses cut a sandbox off, and status says why", func(t *testing.T) {
+		object.Spec.Network.Bandwidth = new(resource.MustParse("50G"))
+		state, err := d.ReconcileSandbox(t.Context(), object, onlyBase)
+		if state.Ready || !state.Running || err == nil || !strings.Contains(err.Error(), "does not take its rules") {
+			t.Errorf("it is %+v: %v", state, err)
+		}
+		if _, err := d.shell(object, fetch(public4)); err == nil {
+			t.Error("it still has traffic")
+		}
+		if object.Spec.Network.Bandwidth = nil; !d.reconcile(object).Ready {
+			t.Error("it is not ready with rules that the driver takes")
+		}
+		awaitTraffic(t)
 	})
 
 	t.Run("a flushed anchor is loaded again", func(t *testing.T) {

@@ -148,6 +148,9 @@ func carries(name string) error {
 
 // Close removes the link, with its addresses and routes.
 func (h *Host) Close() error {
+	if h.Link == "" {
+		return h.namespace.Close()
+	}
 	link, err := netlink.LinkByName(h.Link)
 	if err == nil {
 		err = netlink.LinkDel(link)

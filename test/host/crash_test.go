@@ -4,49 +4,12 @@ package host
 
 import (
 	"net/http"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/test/harness"
 )
-
-var stepLine = regexp.MustCompile(`step="([^"]+)"`)
-
-// stepsOf returns the changes to the host that the daemon logs during work, so that a new step is tested too.
-func stepsOf(t *testing.T, d *harness.Daemon, work func()) (steps []string) {
-	t.Helper()
-	before := len(d.Log())
-	work()
-	for _, match := range stepLine.FindAllStringSubmatch(d.Log()[before:], -1) {
-		if !slices.Contains(steps, match[1]) {
-			steps = append(steps, match[1])
-		}
-	}
-	if len(steps) < 8 {
-		t.Fatalf("only these steps were logged: %q", steps)
-	}
-	return steps
-}
-
-// crashAfter has the daemon kill itself at a step that trigger leads to, and starts it again.
-func crashAfter(t *testing.T, d *harness.Daemon, step string, trigger func()) {
-	t.Helper()
-	d.Kill9()
-	d.Options.Env = []string{"COPPICE_TEST_CRASH_AFTER=" + step}
-	must(t, d.Restart(t.Context()))
-	trigger()
-	select {
-	case <-d.Exited():
-	case <-time.After(time.Minute):
-		t.Fatal("the daemon never reached the step")
-	}
-	d.Options.Env = nil
-	must(t, d.Restart(t.Context()))
-}
 
 func createAsSDK(t *testing.T, d *harness.Daemon) error {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, d.URL+"/v2/sandboxes", strings.NewReader(`{"templateID":"base"}`))
@@ -64,11 +27,11 @@ func TestACrashAfterAnyStepOfCreateLeavesNothingOfAnUnansweredRequest(t *testing
 	t.Parallel()
 	d := withoutPool(t, harness.Options{Flags: []string{"--log-level", "debug"}})
 	var first *v1.Sandbox
-	steps := stepsOf(t, d, func() { first = d.NewSandbox(t, v1.SandboxSpec{}) })
+	steps := d.StepsOf(t, func() { first = d.NewSandbox(t, v1.SandboxSpec{}) })
 	acknowledged := inhabit(t, d, first)
 	for _, step := range steps {
 		t.Run(step, func(t *testing.T) {
-			crashAfter(t, d, step, func() {
+			d.CrashAfter(t, step, func() {
 				if createAsSDK(t, d) == nil {
 					t.Error("the request was answered")
 				}
@@ -99,7 +62,7 @@ func TestADeclaredSandboxStartsOnceAfterACrash(t *testing.T) {
 		t.Run(step, func(t *testing.T) {
 			declared := &v1.Sandbox{ObjectMeta: named("declared"), Spec: v1.SandboxSpec{Env: map[string]string{"OWN": "value"}}}
 			// The crash may come before the reply, and never before the write.
-			crashAfter(t, d, step, func() { _ = d.Client.Create(t.Context(), declared) })
+			d.CrashAfter(t, step, func() { _ = d.Client.Create(t.Context(), declared) })
 			must(t, d.WaitReady(t.Context(), declared))
 			prints(t, d, declared, "echo $OWN", "value")
 			if declared.Status.Restarts != 0 {
@@ -116,10 +79,10 @@ func TestACrashAfterAnyStepOfDeleteLeavesNothingOfTheDeleted(t *testing.T) {
 	d := withoutPool(t, harness.Options{Flags: []string{"--log-level", "debug"}})
 	bystander := inhabit(t, d, d.NewSandbox(t, v1.SandboxSpec{}))
 	first := d.NewSandbox(t, v1.SandboxSpec{})
-	for _, step := range stepsOf(t, d, func() { must(t, d.DeleteSandbox(t.Context(), first)) }) {
+	for _, step := range d.StepsOf(t, func() { must(t, d.DeleteSandbox(t.Context(), first)) }) {
 		t.Run(step, func(t *testing.T) {
 			doomed := inhabit(t, d, d.NewSandbox(t, v1.SandboxSpec{}))
-			crashAfter(t, d, step, func() { _ = d.Client.Delete(t.Context(), doomed.Sandbox) })
+			d.CrashAfter(t, step, func() { _ = d.Client.Delete(t.Context(), doomed.Sandbox) })
 			awaitGone(t, d, doomed.Sandbox)
 			bystander.requireUntouched(t, d)
 			awaitOnly(t, d, bystander.Sandbox)

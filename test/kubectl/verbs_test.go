@@ -14,7 +14,8 @@ func TestTheSamplesApplyBecomeReadyAndAreDeleted(t *testing.T) {
 	t.Parallel()
 	u := user{t, daemon, "default"}
 	samples := harness.Path("config", "samples")
-	u.equal(u.do("apply -f", samples), "sandbox.coppice.dev/demo created\ntemplate.coppice.dev/small created\n")
+	u.mentions(u.do("apply -f", samples), "sandbox.coppice.dev/demo created", "template.coppice.dev/small created")
+	u.do("wait --for=condition=Ready --timeout=2m -f", samples)
 	instance := u.instanceOf("demo")
 	u.waitFor("jsonpath={.status.warm}=2", "template/small")
 	u.equal(u.do("diff -f", samples), "")
@@ -23,7 +24,7 @@ func TestTheSamplesApplyBecomeReadyAndAreDeleted(t *testing.T) {
 	details, err := daemon.Get(t.Context(), "/sandboxes/"+id)
 	u.must(err)
 	u.mentions(string(details), `"running"`)
-	u.mentions(u.do("get sbx -o wide"), "NAME TEMPLATE PHASE READY REASON ID RESTARTS AGE ADDRESS MESSAGE", "demo base Running True Running "+id+" 0")
+	u.mentions(u.do("get sbx -o wide"), "NAME TEMPLATE PHASE READY REASON ID RESTARTS AGE SNAPSHOT TAGS ADDRESS MESSAGE", "demo base Running True Running "+id+" 0")
 	u.mentions(u.do("get coppice"), "sandbox.coppice.dev/demo", "template.coppice.dev/base", "template.coppice.dev/small True Built 2 2")
 
 	u.do("delete -f", samples)
@@ -119,7 +120,7 @@ func TestAWatchShowsASandboxFromCreationToDeletion(t *testing.T) {
 
 func TestExplainDescribesEveryKindFromItsSource(t *testing.T) {
 	u := newUser(t)
-	u.mentions(u.do("explain sandbox.spec.lifecycle"), "timeout", "such as 90s or 1h30m", "enum: Stop, Delete")
+	u.mentions(u.do("explain sandbox.spec.lifecycle"), "timeout", "such as 90s or 1h30m", "enum: Stop, Pause, Delete")
 	u.mentions(u.do("explain tpl.spec.warm"), "<integer>", "ready to hand out")
 	u.mentions(u.do("explain sandbox.spec --output=plaintext-openapiv2"), "Env is given to every command")
 	for kind, field := range map[string]string{"namespace": "status", "secret": "stringData", "event": "involvedObject", "lease.spec": "holderIdentity"} {
@@ -131,7 +132,7 @@ func TestDiscoveryListsTheServedKindsOverVerifiedTLS(t *testing.T) {
 	u := newUser(t)
 	u.equal(strings.Join(slices.Sorted(strings.FieldsSeq(u.do("api-resources -o name"))), " "),
 		"customresourcedefinitions.apiextensions.k8s.io events events.events.k8s.io leases.coordination.k8s.io "+
-			"namespaces sandboxes.coppice.dev secrets templates.coppice.dev")
+			"namespaces networkpolicies.coppice.dev sandboxes.coppice.dev schedules.coppice.dev secrets snapshots.coppice.dev templates.coppice.dev volumes.coppice.dev")
 	// kubectl may warn here of the distance between its version and the server's.
 	u.mentions(u.kubectl("version").Must(t), "+coppice")
 	config := u.do("config view")

@@ -3,6 +3,7 @@
 package packages
 
 import (
+	"log"
 	"strings"
 	"testing"
 
@@ -12,7 +13,13 @@ import (
 
 var daemon *harness.Daemon
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Options{}, &daemon) }
+func TestMain(m *testing.M) {
+	trust, err := trustRoots()
+	if err != nil {
+		log.Fatal(err)
+	}
+	harness.Main(m, harness.Options{Env: []string{trust}}, &daemon)
+}
 
 // newSandbox points pip and npm at the test host by their environment, so that the commands stay plain.
 func newSandbox(t *testing.T) (shell func(script string) string) {

@@ -39,9 +39,13 @@ func writeFiles(t *testing.T, dir string, files map[string]string) string {
 
 // serve puts files on a test host that plays the internet.
 func serve(t *testing.T, files map[string]string) {
+	newRepositoryHost(t).Serve(t, ":80", http.FileServer(http.Dir(writeFiles(t, t.TempDir(), files))))
+}
+
+func newRepositoryHost(t *testing.T) *harness.Host {
 	host := harness.NewHost(t, harness.HostOptions{Addresses: []string{"198.51.100.10/24"}, DefaultRoute: true})
-	host.Serve(t, ":80", http.FileServer(http.Dir(writeFiles(t, t.TempDir(), files))))
 	harness.ServeDNS(t, map[string][]string{"packages.test": {"198.51.100.10"}})
+	return host
 }
 
 // aptRepository has one package, whose script does what real ones do as root.

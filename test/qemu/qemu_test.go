@@ -27,6 +27,8 @@ func TestCoppiceWorksOnDebiansKernelWithCgroupV2AndSystemd(t *testing.T) {
 	payload := t.TempDir()
 	harness.Command(t.Context(), "cp", "-L", harness.Path("bin", "coppice"), harness.Path("bin", "coppice-guest"),
 		harness.Path("hack", "isolate"), harness.Path("test", "qemu", "testdata", "run"), payload).Must(t)
+	// This kernel has no simple quotas, so the ledger's other half is the one that counts.
+	harness.Command(t.Context(), "go", "test", "-C", harness.Path(), "-c", "-vet=off", "-o", payload+"/", "./hostdriver/linux/disks").Must(t)
 	must(t, os.WriteFile(filepath.Join(payload, "digest"), []byte(strings.TrimPrefix(digest, "sha256:")), 0o600))
 
 	var last string

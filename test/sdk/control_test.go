@@ -21,7 +21,11 @@ func TestEveryControlRouteNeedsTheAPIKey(t *testing.T) {
 		"POST /sandboxes", "POST /v2/sandboxes", "GET /sandboxes", "GET /v2/sandboxes", "GET /sandboxes/metrics?sandbox_ids=ID",
 		"GET /sandboxes/ID", "DELETE /sandboxes/ID", "POST /sandboxes/ID/connect", "POST /v2/sandboxes/ID/connect",
 		"POST /sandboxes/ID/timeout", "POST /sandboxes/ID/refreshes", "GET /sandboxes/ID/metrics", "GET /sandboxes/ID/logs",
-		"GET /v2/sandboxes/ID/logs", "POST /sandboxes/ID/pause", "GET /templates", "GET /unknown",
+		"GET /v2/sandboxes/ID/logs", "POST /sandboxes/ID/pause", "GET /templates",
+		"POST /sandboxes/ID/resume", "POST /sandboxes/ID/snapshots", "POST /sandboxes/ID/fork", "POST /sandboxes/ID/restore",
+		"PATCH /sandboxes/ID/limits", "GET /snapshots", "POST /snapshots/a/fork", "DELETE /templates/a", "GET /tags", "GET /unknown",
+		"PUT /sandboxes/ID/network", "GET /sandboxes/ID/network/denials", "GET /sandboxes/ID/network/explain",
+		"POST /sandboxes/ID/network/publish", "DELETE /sandboxes/ID/network/publish", "POST /sandboxes/ID/credential-proxy",
 	} {
 		for _, with := range []headers{nil, {"X-API-Key": daemon.APIKey + "0"}, {"X-API-Key": s.token}, {"X-Access-Token": s.token}} {
 			refusal := send(t, http.StatusUnauthorized, strings.Replace(route, "ID", s.id, 1), `{"templateID":"base","timeout":0}`, with)

@@ -41,19 +41,8 @@ test('an unknown template is named', async () => {
 test('options that are not built are refused by name', async () => {
   await assertNotCreated({ mcp: { duckduckgo: {} } }, lacks('mcp'))
   await assertNotCreated({ mcp: {} }, lacks('mcp'))
-  await assertNotCreated({ lifecycle: { onTimeout: 'pause' } }, lacks('autoPause'))
-  await assertNotCreated({ lifecycle: { onTimeout: 'pause', autoResume: true } }, lacks('autoResume'))
-  await assertNotCreated({ volumeMounts: { '/data': 'data' } }, lacks('volumeMounts'))
-  const network = { allowOut: ['192.0.2.1'], denyOut: [e2b.ALL_TRAFFIC], allowPublicTraffic: false, maskRequestHost: 'app.test' }
   if (isCurrent) {
     await assertNotCreated({ iam: { tokens: { a: e2b.Secret.iamToken({ audience: 'b', tokenType: 'JWT-SVID' }) } } }, lacks('iam'))
-    await assert.rejects(sandbox.connect({ onResume: 'reboot' }), lacks('reboot'))
-    Object.assign(network, { rules: { 'app.test': [{}] }, egressProxy: { address: '192.0.2.1:1080' }, dnsServers: ['192.0.2.1'], httpsPorts: [443] })
-  } else {
-    await assert.rejects(Sandbox.betaCreate({ autoPause: true }), lacks('autoPause'))
-  }
-  for (const [name, value] of Object.entries(network)) {
-    await assertNotCreated({ network: { [name]: value } }, lacks(`network.${name}`))
   }
 })
 
@@ -67,27 +56,6 @@ test('secure: false still gives a sandbox that needs its token', async (t) => {
   await assert.rejects(new Sandbox({ sandboxId, envdVersion: '0.6.13' }).files.list('/'), e2b.AuthenticationError)
 })
 
-test('pause and snapshots are refused by name', async () => {
-  const id = sandbox.sandboxId
-  for (const call of [() => sandbox.pause(), () => sandbox.betaPause(), () => Sandbox.pause(id), () => Sandbox.betaPause(id)]) {
-    await assert.rejects(call, lacks('pause'))
-  }
-  for (const call of [
-    () => sandbox.createSnapshot(), () => Sandbox.createSnapshot(id), () => Sandbox.deleteSnapshot('team/a:default'),
-    () => sandbox.listSnapshots().nextItems(), () => Sandbox.listSnapshots().nextItems(),
-  ]) {
-    await assert.rejects(call, lacks('snapshots'))
-  }
-  assert.equal(await output(sandbox, 'echo unharmed'), 'unharmed')
-})
-
-testCurrent('fork and network updates are refused by name', async () => {
-  await assert.rejects(sandbox.fork(), lacks('fork'))
-  await assert.rejects(Sandbox.fork(sandbox.sandboxId), lacks('fork'))
-  await assert.rejects(sandbox.updateNetwork({ allowInternetAccess: false }), lacks('network updates'))
-  await assert.rejects(Sandbox.updateNetwork(sandbox.sandboxId, {}), lacks('network updates'))
-})
-
 test('template builds and tags are refused by name', async () => {
   const { Template } = e2b
   const recipe = Template().fromTemplate('base')
@@ -97,28 +65,6 @@ test('template builds and tags are refused by name', async () => {
     () => Template.assignTags('a:b', 'c'), () => Template.removeTags('a', 'c'), () => Template.getTags('a'),
   ]) {
     await assert.rejects(call, lacks('templates'))
-  }
-})
-
-test('volumes are refused by name', async () => {
-  const { Volume } = e2b
-  const volume = new Volume('id', 'name', 'token')
-  for (const call of [
-    ...['create', 'connect', 'getInfo', 'destroy'].map((method) => () => Volume[method]('a')), () => Volume.list(),
-    ...['list', 'makeDir', 'getInfo', 'exists', 'readFile', 'remove'].map((method) => () => volume[method]('/a')),
-    () => volume.updateMetadata('/a', { mode: 0o600 }), () => volume.writeFile('/a', 'b'),
-  ]) {
-    await assert.rejects(call, lacks('volumes'))
-  }
-})
-
-testCurrent('secrets are refused by name', async () => {
-  const { Secret } = e2b
-  for (const call of [
-    () => Secret.create('a', 'b'), () => Secret.update('a', 'b'), () => Secret.list().nextItems(),
-    ...['getInfo', 'exists', 'destroy'].map((method) => () => Secret[method]('a')),
-  ]) {
-    await assert.rejects(call, lacks('secrets'))
   }
 })
 

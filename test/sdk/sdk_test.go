@@ -27,7 +27,7 @@ spec: {source: {template: base}, resources: {disk: 32Mi}}`
 
 func TestSuites(t *testing.T) {
 	daemon.Kubectl(t.Context(), "apply", "-f", "-").Input(crampedTemplate).Must(t)
-	for _, suite := range []string{"lifecycle", "refusals", "commands", "files", "objects"} {
+	for _, suite := range []string{"lifecycle", "refusals", "commands", "files", "objects", "state", "volumes", "network", "secrets"} {
 		t.Run(suite, func(t *testing.T) {
 			runSuite(t, suite, daemon.Node)
 		})

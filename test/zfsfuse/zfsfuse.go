@@ -43,8 +43,8 @@ type Server struct {
 	path   string
 }
 
-// Start runs the daemon, and puts a zfs that go-zfs can use first in this process's PATH.
-func Start() (*Server, error) {
+// Start runs the daemon with any further flags, and puts a zfs that go-zfs can use first in this process's PATH.
+func Start(flags ...string) (*Server, error) {
 	if os.Getenv("COPPICE_ISOLATED") != "1" {
 		return nil, errors.New("this mounts file systems, so it runs only under hack/isolate: use hack/test")
 	}
@@ -62,6 +62,10 @@ func Start() (*Server, error) {
 			return nil, fmt.Errorf("hiding %s: %w", dir, err)
 		}
 	}
+	// Each change of a dataset waits for several syncs of its pool's file, so those are in memory.
+	if err := unix.Mount("tmpfs", s.dir, "tmpfs", 0, "mode=700"); err != nil {
+		return nil, err
+	}
 	if err := errors.Join(
 		os.WriteFile(filepath.Join(s.dir, "zfs"), shim, 0o700),
 		os.Setenv("ZFSFUSE_ZFS", tool), os.Setenv("ZFSFUSE_LOG", s.log()), os.Setenv(lockVariable, filepath.Join(s.dir, "lock")),
@@ -72,6 +76,7 @@ func Start() (*Server, error) {
 	// Without default_permissions, nothing checks a user's access to a file.
 	s.daemon = exec.Command("zfs-fuse", "--no-daemon", "--no-kstat-mount", "--max-arc-size", "128",
 		"--fuse-attr-timeout", "1", "--fuse-entry-timeout", "1", "--fuse-mount-options", "default_permissions")
+	s.daemon.Args = append(s.daemon.Args, flags...)
 	s.daemon.Stdout, s.daemon.Stderr = &s.output, &s.output
 	s.daemon.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := s.daemon.Start(); err != nil {
@@ -100,7 +105,7 @@ func Start() (*Server, error) {
 func (s *Server) Close() error {
 	_ = s.daemon.Process.Kill()
 	<-s.ended
-	return errors.Join(os.Setenv("PATH", s.path), os.RemoveAll(s.dir))
+	return errors.Join(os.Setenv("PATH", s.path), unix.Unmount(s.dir, unix.MNT_DETACH), os.RemoveAll(s.dir))
 }
 
 func (s *Server) log() string { return filepath.Join(s.dir, "commands") }

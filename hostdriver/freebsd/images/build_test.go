@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -21,6 +22,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/zfs"
@@ -192,6 +195,23 @@ func (h *host) awaitHang() {
 		if time.Now().After(deadline) {
 			h.t.Fatal("the build never came to its hanging step")
 		}
+	}
+}
+
+// zfs-fuse has no flags, so this unpacks elsewhere. nodump stands for schg, which would outlast a failure.
+func TestBaseIsUnpackedWithoutFileFlags(t *testing.T) {
+	const noDump = 0x40
+	h := newHost(t)
+	h.publish("15.0-RELEASE", tar.Header{Name: "./flagged", Mode: 0o444, PAXRecords: map[string]string{"SCHILY.fflags": "nodump"}})
+	b := &build{Draft: zfs.Draft{Root: t.TempDir(), Scratch: t.TempDir()}, release: release, progress: io.Discard}
+	_, err := b.unpackBase(t.Context())
+	check(t, err)
+	file, err := os.Open(filepath.Join(b.Root, "flagged"))
+	check(t, err)
+	flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS)
+	check(t, errors.Join(err, file.Close()))
+	if flags&noDump != 0 {
+		t.Errorf("the file has the flags %#x", flags)
 	}
 }
 

@@ -61,7 +61,9 @@ func (b *build) unpackBase(ctx context.Context) (string, error) {
 	}
 	b.say("unpacking %s, which matches its %s", baseFile, manifestFile)
 	// The host's names for users may stand for other ids than the image's.
-	if _, err := b.call(ctx, tool{argv: []string{"tar", "-xpf", "-", "--numeric-owner", "-C", b.Root}, env: offlineEnvironment, stdin: archive}); err != nil {
+	// Its immutable files could be removed neither by a restore nor by unpacking a snapshot's changes.
+	unpack := []string{"tar", "-xpf", "-", "--numeric-owner", "--no-fflags", "-C", b.Root}
+	if _, err := b.call(ctx, tool{argv: unpack, env: offlineEnvironment, stdin: archive}); err != nil {
 		return "", err
 	}
 	script, err := os.ReadFile(filepath.Join(b.Root, "bin", "freebsd-version"))

@@ -48,14 +48,29 @@ const (
 	JailDying  = 0x8
 
 	UnmountForce = 0x80000
+	UnmountByID  = 0x8000000
 
 	InterfaceUp = 0x1
 )
 
+// Signal is one of FreeBSD's signal numbers.
+type Signal int
+
+// From sys/sys/signal.h.
+const (
+	SIGSTOP Signal = 17
+	SIGCONT Signal = 19
+)
+
 // Mount is one entry of getfsstat(2).
 type Mount struct {
+	// On is where it was mounted. It is not changed when a folder above is renamed.
 	Type, From, On string
+	ID             [2]int32
 }
+
+// Name is what unmount(2) takes with UnmountByID.
+func (m Mount) Name() string { return fmt.Sprintf("FSID:%d:%d", m.ID[0], m.ID[1]) }
 
 // Output is what a tool printed.
 type Output struct {
@@ -71,6 +86,14 @@ type ExitError struct {
 
 func (e *ExitError) Error() string {
 	return fmt.Sprintf("`%s` exited with %d: %s", strings.Join(e.Command, " "), e.Status, strings.TrimSpace(e.Stderr))
+}
+
+// Tap is a bpf(4) device. The kernel holds two buffers for it, and drops what does not fit.
+type Tap interface {
+	// Read returns one buffer's records without waiting, and how many packets were ever dropped.
+	// The next call overwrites them.
+	Read() (records []byte, dropped uint32, err error)
+	Close() error
 }
 
 // Kernel is a FreeBSD host. A failed system call returns an Errno. An iovec is a
@@ -92,8 +115,16 @@ type Kernel interface {
 
 	// Sysctl returns a variable's bytes.
 	Sysctl(name string) ([]byte, error)
+	// SysctlByNumber fills out, and returns how much. With no buffer it returns an estimate.
+	SysctlByNumber(name []int32, out []byte) (int, error)
+	Kill(pid int, signal Signal) error
 	// InterfaceFlags is the ioctl SIOCGIFFLAGS.
 	InterfaceFlags(name string) (uint16, error)
+	// Netlink writes a request to a socket of NETLINK_GENERIC, and reads until receive wants no more.
+	// Each read holds whole messages, and is valid during that call of receive.
+	Netlink(request []byte, receive func(messages []byte) (more bool)) error
+	// Tap attaches a bpf(4) device to an interface, for the first snap bytes of each packet.
+	Tap(name string, snap int) (Tap, error)
 
 	// Run runs a tool of the base system, with no shell. It fails with an *ExitError if the tool does.
 	Run(ctx context.Context, stdin string, command ...string) (Output, error)

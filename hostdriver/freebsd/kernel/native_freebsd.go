@@ -82,7 +82,10 @@ func (Native) Mounts() ([]Mount, error) {
 		mounts := make([]Mount, count)
 		for i := range mounts {
 			entry := &table[i]
-			mounts[i] = Mount{unix.ByteSliceToString(entry.Fstypename[:]), unix.ByteSliceToString(entry.Mntfromname[:]), unix.ByteSliceToString(entry.Mntonname[:])}
+			mounts[i] = Mount{
+				Type: unix.ByteSliceToString(entry.Fstypename[:]), From: unix.ByteSliceToString(entry.Mntfromname[:]),
+				On: unix.ByteSliceToString(entry.Mntonname[:]), ID: entry.Fsid.Val,
+			}
 		}
 		return mounts, nil
 	}
@@ -106,6 +109,15 @@ func (Native) Sysctl(name string) ([]byte, error) {
 	value, err := unix.SysctlRaw(name)
 	return value, errnoOf(err)
 }
+
+func (Native) SysctlByNumber(name []int32, out []byte) (int, error) {
+	size := uintptr(len(out))
+	_, _, errno := unix.Syscall6(unix.SYS___SYSCTL, uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)),
+		uintptr(unsafe.Pointer(unsafe.SliceData(out))), uintptr(unsafe.Pointer(&size)), 0, 0)
+	return int(size), errnoOf(errno)
+}
+
+func (Native) Kill(pid int, signal Signal) error { return errnoOf(unix.Kill(pid, unix.Signal(signal))) }
 
 func (Native) InterfaceFlags(name string) (uint16, error) {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)

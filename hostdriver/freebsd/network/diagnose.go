@@ -118,14 +118,17 @@ func (n *Network) diagnoseAnchors(ctx context.Context, d *hostdriver.Diagnosis, 
 		want(packet.Instance)
 	}
 	for _, instance := range d.Asked(q) {
-		if want(instance.ID); instance.Link != nil && !present[n.anchor(instance.ID)] {
-			d.Note("firewall", fmt.Errorf("the anchor of %s is missing, so it has no traffic", instance.ID), daemonRestores)
-		}
+		want(instance.ID)
 	}
 	anchors := map[hostdriver.ID][]shownRule{}
 	for _, id := range wanted {
 		rules, problem := n.pf.show(ctx, parentAnchor+"/"+n.anchor(id), "rules")
 		anchors[id], err = rules, errors.Join(err, problem)
+		// Its redirections or tables can keep a flushed anchor on the list.
+		present[n.anchor(id)] = problem != nil || len(rules) > 0
+		if id == focus {
+			err = errors.Join(err, n.diagnoseFocus(ctx, d, id, rules))
+		}
 		for _, rule := range rules {
 			if id == focus || focus == "" && rule.Packets > 0 {
 				d.Rules = append(d.Rules, rule.Rule)
@@ -135,11 +138,37 @@ func (n *Network) diagnoseAnchors(ctx context.Context, d *hostdriver.Diagnosis, 
 			}
 		}
 	}
+	for _, instance := range d.Asked(q) {
+		if instance.Link != nil && !present[n.anchor(instance.ID)] {
+			d.Note("firewall", fmt.Errorf("the anchor of %s is missing, so it has no traffic", instance.ID), daemonRestores)
+		}
+	}
 	for i := range d.Instances {
 		noteAnchor(&d.Instances[i], anchors[d.Instances[i].ID])
 	}
 	for _, packet := range logged {
 		d.Refusals = append(d.Refusals, packet.explained(anchors[packet.Instance]))
+	}
+	return err
+}
+
+// diagnoseFocus adds the redirections of a link that can have any, and the shared filter that it calls.
+func (n *Network) diagnoseFocus(ctx context.Context, d *hostdriver.Diagnosis, id hostdriver.ID, rules []shownRule) (err error) {
+	add := func(anchor, kind string) {
+		shown, problem := n.pf.show(ctx, anchor, kind)
+		for _, rule := range shown {
+			d.Rules = append(d.Rules, rule.Rule)
+		}
+		err = errors.Join(err, problem)
+	}
+	if slices.ContainsFunc(rules, func(rule shownRule) bool { return rule.label() == proxiedLabel || rule.label() == publishedLabel }) {
+		add(parentAnchor+"/"+n.anchor(id), "nat")
+	}
+	for _, rule := range rules {
+		if call := ruleCall.FindStringSubmatch(rule.Text); call != nil {
+			add(call[1], "nat")
+			add(call[1], "rules")
+		}
 	}
 	return err
 }
@@ -180,7 +209,7 @@ func (n *Network) diagnoseShared(ctx context.Context, d *hostdriver.Diagnosis) e
 	return errors.Join(translationsErr, rulesErr)
 }
 
-// diagnoseTables reads the owner's tables. Coppice's own rules use none.
+// diagnoseTables reads the owner's tables. Those of filters lie in anchors, and `coppice network explain` answers for them.
 func (n *Network) diagnoseTables(ctx context.Context, d *hostdriver.Diagnosis, address netip.Addr) error {
 	out, err := n.pf.run(ctx, "-v", "-v", "-s", "Tables")
 	d.Tables = parseTables(out)
@@ -217,7 +246,8 @@ func (n *Network) diagnoseStates(ctx context.Context, d *hostdriver.Diagnosis) e
 		d.Connections[i].Translated = translated[c.Flow]
 	}
 	limits, limitsErr := n.pf.run(ctx, "-s", "memory")
-	states := hostdriver.Gauge{Resource: hostdriver.ResourceStates, Used: total, Limit: parseStateLimit(limits)}
+	limit, _ := parseLimit(limits, "states")
+	states := hostdriver.Gauge{Resource: hostdriver.ResourceStates, Used: total, Limit: limit}
 	if d.Gauges = append(d.Gauges, states); states.Fullness() > 0.9 {
 		d.Note("pf's states", errors.New("their table is nearly full, and then new connections are dropped"),
 			fmt.Sprintf("put `set limit states %d` at the top of /etc/pf.conf, %s", 2*states.Limit, reload))

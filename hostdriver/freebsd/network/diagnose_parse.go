@@ -15,8 +15,9 @@ import (
 var (
 	// From pfctl_print_rule_counters and pfctl_show_limits in sbin/pfctl/pfctl.c.
 	ruleCounters = regexp.MustCompile(`^\s+\[ Evaluations: \d+\s+Packets: (\d+)\s+Bytes: (\d+)\s+States: (\d+)`)
-	stateLimit   = regexp.MustCompile(`(?m)^states\s+hard limit\s+(\d+)`)
+	shownLimit   = regexp.MustCompile(`(?m)^(\S+)\s+hard limit\s+(\d+)`)
 	ruleLabel    = regexp.MustCompile(` label "[^":]*:([^"]*)"`)
+	ruleCall     = regexp.MustCompile(`^anchor "/(coppice/[a-z0-9]+/[0-9a-f]{16})"`)
 	ruleTarget   = regexp.MustCompile(` to (\S+)`)
 	// From print_tstats in sbin/pfctl/pfctl_table.c.
 	tableHead = regexp.MustCompile(`(?m)^[a-zA-Z-]+\t([^\t\n]+).*\n\tAddresses:\s+(\d+)`)
@@ -72,11 +73,13 @@ func (r shownRule) destination() (netip.Prefix, bool) {
 	return prefix, err == nil
 }
 
-func parseStateLimit(text string) int64 {
-	if match := stateLimit.FindStringSubmatch(text); match != nil {
-		return number(match[1])
+func parseLimit(text, name string) (limit int64, found bool) {
+	for _, match := range shownLimit.FindAllStringSubmatch(text, -1) {
+		if match[1] == name {
+			return number(match[2]), true
+		}
 	}
-	return 0
+	return 0, false
 }
 
 func parseTables(text string) []hostdriver.Table {

@@ -5,25 +5,25 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"strconv"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 	"coppice.dev/coppice/hostdriver/resolver"
 )
 
-// enoughAnchors leaves the owner room beside one for each slot.
-const enoughAnchors = hostdriver.MaxSlots + 512
-
-var (
-	anchorLimit  = regexp.MustCompile(`(?m)^anchors\s+hard limit\s+(\d+)`)
-	largeReceive = regexp.MustCompile(`[<,]LRO[,>]`)
+const (
+	// enoughAnchors leaves the owner room beside one for each slot.
+	enoughAnchors = hostdriver.MaxSlots + 512
+	// enoughTableEntries is for a filter at each slot: "everywhere but the private ranges" takes about 200.
+	enoughTableEntries = 2_000_000
 )
+
+var largeReceive = regexp.MustCompile(`[<,]LRO[,>]`)
 
 // Checks looks at what the sandboxes' network needs, and changes nothing.
 func Checks(ctx context.Context, host kernel.Kernel) []hostdriver.Check {
 	firewall := pf{host}
-	err := firewall.checkRuleset(ctx)
+	main, err := firewall.checkRuleset(ctx)
 	ruleset := hostdriver.NewCheck("pf", err, "run `pfctl -s rules` to see what is wrong")
 	if open, known := errors.AsType[*unfiltered](err); known {
 		ruleset.Problem, ruleset.Fix = open.problem, open.fix
@@ -35,8 +35,13 @@ func Checks(ctx context.Context, host kernel.Kernel) []hostdriver.Check {
 	uplink6, _ := findUplink(ctx, host, "-inet6")
 	checks := []hostdriver.Check{
 		ruleset,
-		hostdriver.NewCheck("pf's anchor limit", firewall.checkAnchorLimit(ctx),
-			fmt.Sprintf("put `set limit anchors %d` at the top of /etc/pf.conf, %s", enoughAnchors, reload)).AsAdvice(),
+		hostdriver.NewCheck("pf's other rules", main.findConflict(), "bind it to an interface with `on`, or add `on ! "+Group+"`, "+reload).AsAdvice(),
+		hostdriver.NewCheck("pf's state policy", main.findFloating(),
+			"put `set state-policy if-bound` at the top of /etc/pf.conf, and your filter rules after Coppice's lines, "+reload).AsAdvice(),
+		firewall.checkLimit(ctx, "pf's anchor limit", "anchors", enoughAnchors, "each sandbox needs one"),
+		firewall.checkLimit(ctx, "pf's table limit", "table-entries", enoughTableEntries, "each different set of network rules needs about 200"),
+		hostdriver.NewCheck("dummynet", checkDummynet(host), loadDummynet).AsAdvice(),
+		hostdriver.NewCheck("pflog", checkLog(host), "sysrc pflog_enable=YES && service pflog start").AsAdvice(),
 		hostdriver.NewCheck("uplink", uplinkErr, "sysrc defaultrouter=ADDRESS && service routing restart").AsAdvice(),
 		hostdriver.NewCheck("uplink's offloads", checkOffloads(ctx, host, uplink4.name),
 			fmt.Sprintf("ifconfig %s -lro, and add -lro to its line in /etc/rc.conf; if downloads still crawl on vtnet, -rxcsum too", uplink4.name)).AsAdvice(),
@@ -52,15 +57,21 @@ func Checks(ctx context.Context, host kernel.Kernel) []hostdriver.Check {
 	return checks
 }
 
-// checkAnchorLimit passes on a kernel that has no such limit.
-func (p pf) checkAnchorLimit(ctx context.Context) error {
+// checkLimit passes on a kernel that has no such limit.
+func (p pf) checkLimit(ctx context.Context, check, name string, enough int64, why string) hostdriver.Check {
 	out, err := p.run(ctx, "-s", "memory")
-	if match := anchorLimit.FindStringSubmatch(out); match != nil {
-		if limit, _ := strconv.Atoi(match[1]); limit < enoughAnchors {
-			return fmt.Errorf("it is %d, and each sandbox needs one", limit)
-		}
+	if limit, found := parseLimit(out, name); found && limit < enough {
+		err = fmt.Errorf("it is %d, and %s", limit, why)
 	}
-	return err
+	return hostdriver.NewCheck(check, err, fmt.Sprintf("put `set limit %s %d` at the top of /etc/pf.conf, %s", name, enough, reload)).AsAdvice()
+}
+
+func checkLog(host kernel.Kernel) error {
+	tap, err := host.Tap(logInterface, logSnap)
+	if err != nil {
+		return fmt.Errorf("%s cannot be read, so refused packets are counted but not logged: %w", logInterface, err)
+	}
+	return tap.Close()
 }
 
 func checkOffloads(ctx context.Context, host kernel.Kernel, uplink string) error {

@@ -50,18 +50,13 @@ func (n *Network) idOfAnchor(name string) (hostdriver.ID, bool) {
 	return id, ours && valid
 }
 
-func (n *Network) loadFilter(ctx context.Context, link hostdriver.Link) error {
-	rules := filter{
-		label: n.anchor(link.ID), link: n.linkName(link.ID), slot: link.Slot,
-		subnet4: n.config.Subnet4, subnet6: n.config.Subnet6, policy: link.Policy,
-	}
-	if err := n.pf.load(ctx, n.anchor(link.ID), rules.String()); err != nil {
-		return err
-	}
-	n.linksMu.Lock()
-	defer n.linksMu.Unlock()
-	n.links[link.ID] = link
-	return nil
+// loadFirst gives a link that does not exist yet its rules. It has no states, though a filter that it replaces may.
+func (n *Network) loadFirst(ctx context.Context, link hostdriver.Link) error {
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	err := n.apply(ctx, []hostdriver.Link{link})
+	delete(n.unswept, link.ID)
+	return errors.Join(err, n.sweep())
 }
 
 // createEpair loads the anchor before there is a link. It returns the pair's name, and the uplinks that it was made for.
@@ -71,7 +66,7 @@ func (n *Network) createEpair(ctx context.Context, link hostdriver.Link) (string
 	if n.closed != nil {
 		return "", n.loaded, n.closed
 	}
-	if err := n.loadFilter(ctx, link); err != nil {
+	if err := n.loadFirst(ctx, link); err != nil {
 		return "", n.loaded, err
 	}
 	n.config.Reached("load anchor")
@@ -160,37 +155,40 @@ func (n *Network) Addresses(_ context.Context, link hostdriver.Link) ([]netip.Ad
 	return addresses, nil
 }
 
-// SetPolicy ends the connections that the new rules forbid, since pf's states outlive the rules that made them.
-func (n *Network) SetPolicy(ctx context.Context, link hostdriver.Link) error {
-	n.mu.RLock()
-	defer n.mu.RUnlock()
-	if err := n.loadFilter(ctx, link); err != nil || !link.Policy.DenyAll {
-		return err
-	}
-	return n.pf.killLabels(ctx, n.anchor(link.ID), outboundLabel, dnsLabel)
-}
-
-// Detach removes the link before its anchor, and the states last, when nothing can make more.
+// Detach removes the link before its anchor, and the states when nothing can make more.
 func (n *Network) Detach(ctx context.Context, id hostdriver.ID) error {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
-	n.linksMu.Lock()
-	delete(n.links, id)
-	n.linksMu.Unlock()
 	if err := n.RemoveLink(ctx, id); err != nil {
 		return err
 	}
-	if err := n.pf.remove(ctx, n.anchor(id)); absent(err) {
+	if err := n.unload(ctx, id); err != nil {
+		return err
+	}
+	slot, leased := n.leases.Lookup(id)
+	if !leased {
 		return nil
-	} else if err != nil {
+	}
+	if err := n.endFlows(n.prefixesOf(slot), func(state) bool { return true }); !absent(err) {
+		return err
+	}
+	return nil
+}
+
+func (n *Network) unload(ctx context.Context, id hostdriver.ID) error {
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	n.forget(id)
+	delete(n.refusals.logged, id)
+	delete(n.refusals.counts, id)
+	if err := n.holdings.read(); err != nil {
+		return err
+	}
+	if err := n.pf.remove(ctx, n.anchor(id)); err != nil && !absent(err) {
 		return err
 	}
 	n.config.Reached("remove anchor")
-	err := n.pf.killLabels(ctx, n.anchor(id), outboundLabel, dnsLabel, fromHostLabel)
-	if slot, leased := n.leases.Lookup(id); leased {
-		err = errors.Join(err, n.pf.killTranslated(ctx, slot.Address(n.config.Subnet4)), n.pf.killTranslated(ctx, slot.Address(n.config.Subnet6)))
-	}
-	return err
+	return errors.Join(n.release(ctx, id), n.removePipes(ctx, id))
 }
 
 // RemoveLink destroys an instance's epair, and leaves its anchor and states to Detach.
@@ -237,17 +235,28 @@ func (n *Network) epairs(ctx context.Context) (map[hostdriver.ID]string, error) 
 	return names, err
 }
 
-// List returns the instances that have a link or an anchor.
+// List returns the instances that have a link, rules or holdings.
 func (n *Network) List(ctx context.Context) ([]hostdriver.ID, error) {
 	found, err := n.epairs(ctx)
 	anchors, anchorsErr := n.pf.anchors(ctx)
-	for name := range anchors {
-		if id, ours := n.idOfAnchor(name); ours {
-			found[id] = name
-		}
-	}
 	if !absent(anchorsErr) {
 		err = errors.Join(err, anchorsErr)
+	}
+	for name := range anchors {
+		if id, ours := n.idOfAnchor(name); ours && found[id] == "" {
+			// An emptied anchor that had tables is listed until the kernel collects its old rules.
+			filters, filtersErr := n.direct.rules(name, filterRules)
+			redirections, redirectionsErr := n.direct.rules(name, rdrRules)
+			if err = errors.Join(err, filtersErr, redirectionsErr); filters.count+redirections.count > 0 {
+				found[id] = name
+			}
+		}
+	}
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	err = errors.Join(err, n.holdings.read())
+	for id := range n.holdings.byLink {
+		found[id] = ""
 	}
 	return slices.Sorted(maps.Keys(found)), err
 }

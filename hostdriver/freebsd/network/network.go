@@ -6,15 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"net/netip"
+	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
-	"coppice.dev/coppice/hostdriver/resolver"
 )
 
 // uplinkInterval is how soon a new default route, as from DHCP, gets NAT.
@@ -27,26 +26,46 @@ type Network struct {
 	config hostdriver.Config
 	host   kernel.Kernel
 	pf     pf
+	direct *pfLink
 	leases hostdriver.Leases
 	// dir has a file for each finished link, which holds its addresses.
 	dir string
 
 	// mu is Maintain's, and shared by the calls for single links.
 	mu        sync.RWMutex
-	resolver  *resolver.Forwarder
+	sockets   hostdriver.Sockets
+	diverted  *diverted
 	loaded    translation
 	uplinksAt time.Time
 	// closed is why no link may be made.
 	closed error
 
-	linksMu sync.Mutex
-	// links are those whose policy this run of the daemon knows.
-	links map[hostdriver.ID]hostdriver.Link
+	// rulesMu comes after mu, and is held throughout a change of anchors, pipes or states.
+	rulesMu sync.Mutex
+	// links and filters are those that this run of the daemon has loaded.
+	links   map[hostdriver.ID]*loadedLink
+	filters map[string]*loadedFilter
+	// keepers are the links that have a filter in their own anchors, by its id.
+	keepers  map[string]map[hostdriver.ID]bool
+	holdings holdings
+	// unswept are the links that may have states which their rules no longer allow.
+	unswept  map[hostdriver.ID]bool
+	refusals refusals
+
+	// outdated is whether the anchors have yet to learn of a new listener.
+	outdated atomic.Bool
+	// countingMu is Denials'.
+	countingMu sync.Mutex
 }
 
-// New returns the network, which the first Maintain sets up.
+// New returns the network, which the first Maintain sets up. It also keeps files beside dir.
 func New(config hostdriver.Config, host kernel.Kernel, leases hostdriver.Leases, dir string) *Network {
-	return &Network{config: config, host: host, pf: pf{host}, leases: leases, dir: dir, closed: errNotSetUp, links: map[hostdriver.ID]hostdriver.Link{}}
+	return &Network{
+		config: config, host: host, pf: pf{host}, direct: &pfLink{host: host}, leases: leases, dir: dir, closed: errNotSetUp,
+		links: map[hostdriver.ID]*loadedLink{}, filters: map[string]*loadedFilter{}, keepers: map[string]map[hostdriver.ID]bool{},
+		holdings: holdings{dir: filepath.Join(filepath.Dir(dir), "holdings")}, unswept: map[hostdriver.ID]bool{},
+		refusals: refusals{logged: map[hostdriver.ID]logged{}, counts: map[hostdriver.ID]*count{}},
+	}
 }
 
 // Nameserver is the gateway's address.
@@ -56,101 +75,74 @@ func (n *Network) Nameserver() netip.Addr {
 
 // Maintain removes every link while pf would let traffic past their anchors.
 func (n *Network) Maintain(ctx context.Context) ([]string, error) {
-	// Looking takes no lock, so that it never holds up a start.
-	known := n.knownLinks()
-	problem := n.pf.checkRuleset(ctx)
+	main, problem := n.pf.checkRuleset(ctx)
 	if _, open := errors.AsType[*unfiltered](problem); open {
 		return nil, errors.Join(problem, n.closeLinks(ctx, problem))
 	}
-	anchors, err := n.pf.anchors(ctx)
-	if err := errors.Join(problem, err); err != nil {
+	if err := errors.Join(problem, n.direct.lookUpFamily()); err != nil {
 		return nil, err
 	}
+	n.openLog()
 	n.mu.RLock()
-	whole := n.closed == nil && anchors[string(n.config.Installation)] && time.Since(n.uplinksAt) < uplinkInterval
-	ipv6, wasOpen := n.loaded.uplink6.name != "", n.closed == nil
+	before, wasOpen, fresh := n.loaded, n.closed == nil, time.Since(n.uplinksAt) < uplinkInterval
 	n.mu.RUnlock()
-	lost := wasOpen && !anchors[string(n.config.Installation)]
-	if !whole {
-		if ipv6, err = n.translate(ctx, lost); err != nil {
+	after, lost, bindsNAT := before, false, main.earlyBlock() == ""
+	if wasOpen {
+		intact, err := n.direct.intact(string(n.config.Installation), before.draft().outline)
+		if err != nil {
 			return nil, err
 		}
+		lost = !intact
 	}
-	for id := range known {
-		if !anchors[n.anchor(id)] {
-			reloaded, err := n.reload(ctx, id)
-			if err != nil {
-				return nil, err
-			}
-			lost = lost || reloaded
+	if lost || !wasOpen || !fresh || bindsNAT != before.bindsNAT {
+		if after, problem = n.translate(ctx, lost, bindsNAT); problem != nil {
+			return nil, problem
 		}
 	}
+	outdated := n.outdated.Swap(false)
+	reloaded, rulesErr := n.restore(ctx, outdated)
+	if outdated && rulesErr != nil {
+		n.outdated.Store(true)
+	}
+	repiped, pipesErr := n.restorePipes(ctx)
+	forwarded, forwardingErr := ensureForwarding(ctx, n.host, after.uplink6.name != "")
 	var repairs []string
-	if lost {
-		repairs = append(repairs, "the firewall rules had been changed or removed, and were restored")
+	report := func(repaired bool, what string) {
+		if repaired {
+			repairs = append(repairs, what+" had been changed or removed, and were restored")
+		}
 	}
-	changed, err := ensureForwarding(ctx, n.host, ipv6)
-	if changed && wasOpen {
-		repairs = append(repairs, "the forwarding settings had been changed or removed, and were restored")
-	}
-	return repairs, err
-}
-
-func (n *Network) knownLinks() map[hostdriver.ID]hostdriver.Link {
-	n.linksMu.Lock()
-	defer n.linksMu.Unlock()
-	return maps.Clone(n.links)
+	report(lost || reloaded, "the firewall rules")
+	report(repiped, "the bandwidth limits")
+	report(forwarded && wasOpen, "the forwarding settings")
+	return repairs, errors.Join(rulesErr, pipesErr, forwardingErr)
 }
 
 // translate loads the shared anchor if it is lost or an uplink has changed, and opens the network.
-func (n *Network) translate(ctx context.Context, lost bool) (ipv6 bool, err error) {
+func (n *Network) translate(ctx context.Context, lost, bindsNAT bool) (translation, error) {
 	uplink4, err4 := findUplink(ctx, n.host, "-inet")
 	uplink6, err6 := findUplink(ctx, n.host, "-inet6")
 	if err := errors.Join(err4, err6); err != nil {
-		return false, fmt.Errorf("reading the host's routes: %w", err)
+		return translation{}, fmt.Errorf("reading the host's routes: %w", err)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.resolver == nil {
-		if err := n.startResolver(); err != nil {
-			return false, fmt.Errorf("starting the DNS forwarder: %w", err)
-		}
+	before := n.loaded
+	err := n.listen()
+	if err == nil && uplink6.name != "" {
+		err = n.listen6(ctx)
 	}
 	wanted := n.loaded
 	wanted.subnet4, wanted.subnet6, wanted.uplink4, wanted.uplink6, wanted.group = n.config.Subnet4, n.config.Subnet6, uplink4, uplink6, n.group()
-	if lost || n.closed != nil || wanted != n.loaded {
-		if err := n.pf.load(ctx, string(n.config.Installation), wanted.String()); err != nil {
-			return false, err
-		}
+	wanted.bindsNAT = bindsNAT
+	if err == nil && (lost || n.closed != nil || wanted != before) {
+		err = n.pf.load(ctx, string(n.config.Installation), wanted.draft().String())
+	}
+	if err != nil {
+		return translation{}, err
 	}
 	n.loaded, n.uplinksAt, n.closed = wanted, time.Now(), nil
-	return uplink6.name != "", nil
-}
-
-// startResolver listens on loopback, where only pf's redirection brings a sandbox.
-func (n *Network) startResolver() error {
-	udp, err := net.ListenPacket("udp4", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	tcp, err := net.Listen("tcp4", "127.0.0.1:0")
-	if err != nil {
-		return errors.Join(err, udp.Close())
-	}
-	n.loaded.udpPort, n.loaded.tcpPort = udp.LocalAddr().(*net.UDPAddr).AddrPort().Port(), tcp.Addr().(*net.TCPAddr).AddrPort().Port()
-	n.resolver = resolver.Serve(udp, tcp)
-	return nil
-}
-
-// reload restores a link's anchor, unless the link has been detached meanwhile.
-func (n *Network) reload(ctx context.Context, id hostdriver.ID) (bool, error) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	link, attached := n.knownLinks()[id]
-	if !attached {
-		return false, nil
-	}
-	return true, n.loadFilter(ctx, link)
+	return wanted, nil
 }
 
 func (n *Network) closeLinks(ctx context.Context, why error) error {
@@ -164,20 +156,20 @@ func (n *Network) closeLinks(ctx context.Context, why error) error {
 	return err
 }
 
-// Purge removes the shared anchor. Forwarding stays on, as other programs may have come to need it.
+// Purge removes the shared anchor and address. Forwarding stays on, as other programs may have come to need it.
 func (n *Network) Purge(ctx context.Context) error {
-	if err := n.pf.remove(ctx, string(n.config.Installation)); !absent(err) {
-		return err
+	err := n.pf.remove(ctx, string(n.config.Installation))
+	if absent(err) {
+		err = nil
 	}
-	return nil
+	return errors.Join(err, n.removeProxyAddress(ctx))
 }
 
-// Close stops the DNS forwarder. Links and anchors stay.
+// Close closes the sockets. Links, anchors and pipes stay.
 func (n *Network) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.resolver == nil {
-		return nil
-	}
-	return n.resolver.Close()
+	n.rulesMu.Lock()
+	defer n.rulesMu.Unlock()
+	return errors.Join(n.sockets.Close(), n.refusals.close())
 }

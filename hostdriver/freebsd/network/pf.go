@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -14,9 +13,9 @@ import (
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
 )
 
-const loadTries = 10
+const loadTries, loadPatience = 10, time.Minute
 
-// pf runs pfctl. It changes nothing but Coppice's own anchors and states.
+// pf runs pfctl. It changes nothing but Coppice's own anchors.
 type pf struct {
 	host kernel.Kernel
 }
@@ -33,6 +32,12 @@ var loading sync.Mutex
 func (p pf) load(ctx context.Context, anchor, rules string) (err error) {
 	loading.Lock()
 	defer loading.Unlock()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// If pfctl were killed halfway, nobody would know which rules are in force.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loadPatience)
+	defer cancel()
 	for try := range loadTries {
 		// Another installation, or the owner, may have taken the ticket.
 		time.Sleep(time.Duration(try) * rand.N(10*time.Millisecond))
@@ -43,6 +48,10 @@ func (p pf) load(ctx context.Context, anchor, rules string) (err error) {
 	// That is all that pfctl says when the kernel cannot make the anchor.
 	if kernel.Said(err, "pfctl: pfctl_rules") {
 		return fmt.Errorf("%w: pf has no room for another anchor; put `set limit anchors %d` at the top of /etc/pf.conf, %s", hostdriver.ErrFull, enoughAnchors, reload)
+	}
+	if kernel.Said(err, "cannot define table") {
+		return fmt.Errorf("%w: pf has no room for the addresses of these rules (%w); put `set limit table-entries %d` at the top of /etc/pf.conf, %s",
+			hostdriver.ErrFull, err, enoughTableEntries, reload)
 	}
 	return err
 }
@@ -68,21 +77,7 @@ func (p pf) anchors(ctx context.Context) (map[string]bool, error) {
 	return names, err
 }
 
-// killTranslated ends the states on the uplink, in which NAT hides the address and no label of ours applies.
-func (p pf) killTranslated(ctx context.Context, address netip.Addr) error {
-	_, err := p.run(ctx, "-k", "nat", "-k", address.String())
-	return err
-}
-
-func (p pf) killLabels(ctx context.Context, anchor string, labels ...string) (err error) {
-	for _, label := range labels {
-		_, problem := p.run(ctx, "-k", "label", "-k", anchor+":"+label)
-		err = errors.Join(err, problem)
-	}
-	return err
-}
-
 // absent reports whether err means that pf is not even loaded, and so holds nothing to remove.
 func absent(err error) bool {
-	return kernel.Said(err, "/dev/pf") || kernel.Said(err, "Failed to open netlink")
+	return errors.Is(err, errNoPF) || kernel.Said(err, "/dev/pf") || kernel.Said(err, "Failed to open netlink")
 }

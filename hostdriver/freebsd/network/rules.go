@@ -1,30 +1,29 @@
 package network
 
 import (
-	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 
 	"coppice.dev/coppice/hostdriver"
 )
-
-// Only ids, netip values, numbers and checked interface names enter a rule: pf would look up any other word as a host's name.
 
 const (
 	// parentAnchor and Group are the names that the owner's pf.conf uses.
 	parentAnchor = "coppice"
 	// Group holds the host's end of every link.
 	Group = "coppice"
-
-	dnsTag = "coppice-dns"
-	// maxStates keeps one sandbox from filling the host's state table.
-	maxStates    = 8192
-	maxDNSStates = 1024
 )
 
-// undeliverable are the addresses that would reach the host's own listeners without being its own.
-var undeliverable = []string{"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8"}
+// A tag carries a verdict from an rdr rule or a shared filter to the link's own rule, which has its limits and pipes.
+const (
+	dnsTag       = "coppice-dns"
+	proxiedTag   = "coppice-proxied"
+	publishedTag = "coppice-published"
+	natTag       = "coppice-nat"
+	// refusedTag passes nothing. A state gives its tag to replies too, so one that delivers a flow has this.
+	refusedTag = "coppice-refused"
+)
+
+var loopback = netip.MustParseAddr("127.0.0.1")
 
 // uplink is where one family's default route leads.
 type uplink struct {
@@ -34,76 +33,67 @@ type uplink struct {
 	mtu    int
 }
 
-// translation is an installation's shared anchor.
+// translation is an installation's shared anchor, and what its other anchors need to know of the host.
 type translation struct {
 	subnet4, subnet6 netip.Prefix
 	uplink4, uplink6 uplink
 	// group holds this installation's links.
-	group            string
-	udpPort, tcpPort uint16
+	group string
+	ports
+	// proxy6 is the address of the proxy's listener for IPv6, if it has one.
+	proxy6 netip.Addr
+	// bindsNAT is whether the main ruleset has no block above Coppice's anchors, which a pass in them would overrule.
+	bindsNAT bool
 }
 
-func (t translation) String() string {
-	var rules strings.Builder
+// passedTag is the installation's own, so that no filter opens another's links.
+func (t translation) passedTag() string { return t.group + "-passed" }
+
+func familyWord(address netip.Addr) string {
+	if address.Is4() {
+		return "inet"
+	}
+	return "inet6"
+}
+
+// proxies are where rdr sends proxied flows.
+func (t translation) proxies() []netip.AddrPort {
+	proxies := []netip.AddrPort{netip.AddrPortFrom(loopback, t.Proxy4)}
+	if t.proxy6.IsValid() {
+		proxies = append(proxies, netip.AddrPortFrom(t.proxy6, t.Proxy6))
+	}
+	return proxies
+}
+
+// FreeBSD 15 goes on to the next anchor after a translation has matched, so no two anchors have one for the same packet.
+func (t translation) draft() *draft {
+	d := newDraft()
 	for _, family := range []struct {
-		name   string
 		subnet netip.Prefix
 		uplink uplink
-	}{{"inet", t.subnet4, t.uplink4}, {"inet6", t.subnet6, t.uplink6}} {
+	}{{t.subnet4, t.uplink4}, {t.subnet6, t.uplink6}} {
 		for _, on := range []string{family.uplink.name, family.uplink.bridge} {
 			if on != "" {
 				// In brackets the address follows DHCP, and :0 leaves out aliases and link-local addresses.
-				fmt.Fprintf(&rules, "nat on %s %s from %s to any -> (%s:0)\n", on, family.name, family.subnet, family.uplink.name)
+				d.add(natRules, "nat on %s %s from %s to any tag %s -> (%s:0)", on, familyWord(family.subnet.Addr()), family.subnet, natTag, family.uplink.name)
 			}
+		}
+		// A floating state would take a reply that a sandbox has forged, before any rule sees it. This is not
+		// quick, so the owner's rules still decide. Through a bridge, replies may come by another interface.
+		if t.bindsNAT && family.uplink.name != "" && family.uplink.bridge == "" {
+			d.add(filterRules, "pass out on %s all tagged %s %s", family.uplink.name, natTag, keepState(0))
 		}
 	}
 	redirect := func(protocol string, port uint16) {
-		fmt.Fprintf(&rules, "rdr on %s inet proto %s from %s to %s port 53 tag %s -> 127.0.0.1 port %d\n",
-			t.group, protocol, t.subnet4, hostdriver.Gateway(t.subnet4), dnsTag, port)
+		d.add(rdrRules, "rdr on %s inet proto %s from %s to %s port 53 tag %s -> %s port %d",
+			t.group, protocol, t.subnet4, hostdriver.Gateway(t.subnet4), dnsTag, loopback, port)
 	}
-	redirect("udp", t.udpPort)
-	redirect("tcp", t.tcpPort)
-	return rules.String()
-}
-
-// filter is a sandbox's anchor. It is whole by itself, so that the loss of another anchor opens nothing.
-type filter struct {
-	// label starts the label of each rule, and link is the host's end.
-	label, link      string
-	slot             hostdriver.Slot
-	subnet4, subnet6 netip.Prefix
-	policy           hostdriver.Policy
-}
-
-// Labels of the rules that make states.
-const outboundLabel, dnsLabel, fromHostLabel = "outbound", "dns", "from-host"
-
-func (f filter) String() string {
-	var rules strings.Builder
-	add := func(action, match, label string) {
-		fmt.Fprintf(&rules, "%s quick on %s %s label \"%s:%s\"\n", action, f.link, match, f.label, label)
+	redirect("udp", t.DNSPackets)
+	redirect("tcp", t.DNSStreams)
+	// A neighbour of the host could route to these addresses, which are for sandboxes alone.
+	d.add(filterRules, "block drop in quick on ! %s inet from ! (self) to %s", Group, hostdriver.Gateway(t.subnet4))
+	if t.proxy6.IsValid() {
+		d.add(filterRules, "block drop in quick on ! %s inet6 proto tcp from any to %s port %d", t.group, t.proxy6, t.Proxy6)
 	}
-	// A floating state would let a neighbour's forged packets past these rules.
-	stateful := func(most int) string { return fmt.Sprintf("keep state (if-bound, max %d)", most) }
-	const discovery = "inet6 proto icmp6 from any to { fe80::/10, ff02::/16 } icmp6-type { neighbrsol, neighbradv } no state"
-
-	add("pass", discovery, "discovery")
-	add("pass out", "from (self) to any keep state (if-bound)", fromHostLabel)
-	add("block drop out log", "all", "inbound")
-	add("block drop in log", "inet from ! "+f.slot.Address(f.subnet4).String()+" to any", "forged")
-	add("block drop in log", "inet6 from ! "+f.slot.Address(f.subnet6).String()+" to any", "forged")
-	// Refusing, not dropping, makes a blocked connection fail at once.
-	if f.policy.DenyAll {
-		add("block return in log", "all", "no-internet")
-		return rules.String()
-	}
-	add("pass in", "inet from any to 127.0.0.1 "+stateful(maxDNSStates)+" tagged "+dnsTag, dnsLabel)
-	add("block return in log", "from any to (self)", "host")
-	closed := slices.Clone(undeliverable)
-	for _, prefix := range slices.Concat(hostdriver.PrivateRanges, []netip.Prefix{f.subnet4, f.subnet6}) {
-		closed = append(closed, prefix.String())
-	}
-	add("block return in log", "from any to { "+strings.Join(closed, ", ")+" }", "private")
-	add("pass in", "all "+stateful(maxStates), outboundLabel)
-	return rules.String()
+	return d
 }

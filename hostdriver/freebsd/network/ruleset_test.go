@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -40,6 +41,40 @@ func TestAMainRulesetThatCouldLetTrafficPastIsRefusedWithItsFix(t *testing.T) {
 		_, refused := errors.AsType[*unfiltered](err)
 		if refused != (c.says != "") || refused && !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestDoctorNamesARuleOfTheOwnersThatIsInTheWay(t *testing.T) {
+	ours := []string{`anchor "coppice/*" all`, "block drop quick on coppice all"}
+	for _, c := range []struct {
+		translation, above, below string
+		conflicts, floats         bool
+	}{
+		{},
+		{translation: "nat on em0 inet from 192.168.0.0/24 to any -> (em0) round-robin"},
+		{translation: "rdr on ! coppice inet proto tcp from any to any port = http -> 192.168.0.2"},
+		{translation: "rdr inet proto tcp from any to any port = domain -> 127.0.0.1", conflicts: true},
+		{translation: "nat on ! lo0 inet from 10.0.0.0/8 to any -> 192.0.2.1", conflicts: true},
+		{translation: `rdr-anchor "rdr/*" all`, conflicts: true},
+		{translation: `nat-anchor "cni-rdr/*" all`, conflicts: true},
+		{translation: `rdr-anchor "rdr/*" on ! coppice all`},
+		{translation: `rdr-anchor "coppice/*" all`},
+		{above: "match in all tag seen", conflicts: true},
+		{above: "block drop in quick inet6 all", conflicts: true},
+		{above: "block drop in quick from <banned> to any"},
+		{above: "block drop in all"},
+		{above: "block drop out on em0 proto tcp from any to any port = 25", floats: true},
+		{below: "block drop in quick inet6 all"},
+		{below: "pass out on em0 all flags S/SA keep state", floats: true},
+		{above: "block drop all", below: "pass out on em0 all flags S/SA keep state (if-bound)"},
+	} {
+		main := mainRuleset{[]string{`nat-anchor "coppice/*" all`, c.translation}, slices.Concat([]string{c.above}, ours, []string{c.below})}
+		names := func(err error) bool {
+			return err != nil && strings.Contains(err.Error(), "`"+cmp.Or(c.translation, c.above, c.below)+"`")
+		}
+		if conflict, floating := main.findConflict(), main.findFloating(); names(conflict) != c.conflicts || names(floating) != c.floats {
+			t.Errorf("%+v gave %v and %v", c, conflict, floating)
 		}
 	}
 }

@@ -29,9 +29,9 @@ func (r routed) Run(_ context.Context, _ string, command ...string) (kernel.Outp
 func TestAnUplinkInABridgeGetsNATOnBoth(t *testing.T) {
 	found, err := findUplink(t.Context(), routed{name: "igb0.7"}, "-inet")
 	rules := translation{subnet4: netip.MustParsePrefix("10.78.0.0/16"), uplink4: found}
-	const want = "nat on igb0.7 inet from 10.78.0.0/16 to any -> (igb0.7:0)\nnat on bridge0 inet from 10.78.0.0/16 to any -> (igb0.7:0)\nrdr "
-	if err != nil || !strings.HasPrefix(rules.String(), want) || rules.linkMTU() != 1400 {
-		t.Errorf("got %v, an MTU of %d and\n%s", err, rules.linkMTU(), rules)
+	const want = "nat on igb0.7 inet from 10.78.0.0/16 to any tag coppice-nat -> (igb0.7:0)\nnat on bridge0 inet from 10.78.0.0/16 to any tag coppice-nat -> (igb0.7:0)\nrdr "
+	if err != nil || !strings.HasPrefix(rules.draft().String(), want) || rules.linkMTU() != 1400 {
+		t.Errorf("got %v, an MTU of %d and\n%s", err, rules.linkMTU(), rules.draft())
 	}
 }
 

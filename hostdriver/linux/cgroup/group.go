@@ -70,6 +70,17 @@ func (g Group) dirs() []string {
 	return slices.Compact(slices.Sorted(maps.Values(g)))
 }
 
+// Existing counts the controllers for which the group has been made.
+func (g Group) Existing() int {
+	count := 0
+	for _, dir := range g {
+		if cgroups.PathExists(dir) {
+			count++
+		}
+	}
+	return count
+}
+
 // CommandDirs are the folders in which the agent groups commands, that of pids first.
 func (g Group) CommandDirs() []string {
 	return slices.Compact([]string{g.Dir("pids"), g.Dir("cpu")})

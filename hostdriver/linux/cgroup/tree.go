@@ -45,6 +45,10 @@ func Own() (Group, error) {
 		}
 		own[controller] = dir
 	}
+	// A host without it runs sandboxes, and refuses to pause them.
+	if dir, err := cgroups.GetOwnCgroupPath(freezer); err == nil {
+		own[freezer] = dir
+	}
 	return own, nil
 }
 

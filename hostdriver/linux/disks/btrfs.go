@@ -3,11 +3,12 @@
 package disks
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"os"
-	"strconv"
-	"strings"
+	"path/filepath"
 	"unsafe"
 
 	"github.com/google/uuid"
@@ -16,6 +17,10 @@ import (
 
 // Requests and their arguments, from the kernel's linux/btrfs.h.
 const (
+	requestSnapshot      = 0x50009401
+	requestSync          = 0x9408
+	requestTreeSearch    = 0xd0009411
+	requestWaitSync      = 0x40089416
 	requestResize        = 0x50009403
 	requestSubvolCreate  = 0x5000940e
 	requestSubvolDestroy = 0x5000940f
@@ -29,11 +34,14 @@ const (
 	enableQuota       = 1
 	enableSimpleQuota = 4
 	limitReferenced   = 1
-	subvolumeRootDir  = 256
+	limitExclusive    = 2
+	// unlimited takes a limit away.
+	unlimited        = -1
+	subvolumeRootDir = 256
 )
 
 type nameArgument struct {
-	_    int64
+	fd   int64
 	name [4088]byte
 }
 
@@ -71,7 +79,11 @@ func enableQuotas(mount string) error {
 
 func limitSubvolume(subvolume string, bytes int64) error {
 	// Group 0 means the subvolume's own.
-	return ioctl(subvolume, requestQgroupLimit, &[6]uint64{0, limitReferenced, uint64(bytes)})
+	return limitQgroup(subvolume, 0, bytes, unlimited)
+}
+
+func limitQgroup(dir string, id uint64, referenced, exclusive int64) error {
+	return ioctl(dir, requestQgroupLimit, &[6]uint64{id, limitReferenced | limitExclusive, uint64(referenced), uint64(exclusive)})
 }
 
 func subvolumeID(subvolume string) (uint64, error) {
@@ -92,31 +104,83 @@ func startCommit(mount string) error {
 	return ioctl(mount, requestStartSync, new(uint64))
 }
 
-// subvolumeUsage counts committed bytes and those still on their way to the disk.
-func subvolumeUsage(subvolume string) (int64, error) {
-	id, err := subvolumeID(subvolume)
-	if err != nil {
-		return 0, err
+// commit makes names and subvolumes durable, without flushing anyone's data.
+func commit(mount string) error {
+	var transaction uint64
+	if err := ioctl(mount, requestStartSync, &transaction); err != nil {
+		return err
 	}
+	return ioctl(mount, requestWaitSync, &transaction)
+}
+
+// flush makes everyone's data durable, and wakes the thread that frees deleted subvolumes.
+func flush(mount string) error {
+	return ioctl(mount, requestSync, new(uint64))
+}
+
+// writeBack sends every finished write to the disk. btrfs's own flushes, a snapshot's
+// among them, pass over a page that is being written again, with all that it held before.
+func writeBack(mount string) error {
+	dir, err := os.Open(mount)
+	if err != nil {
+		return err
+	}
+	return errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
+}
+
+// snapshotSubvolume flushes the source's data and copies it. The target's folder is locked until the commit ends.
+func snapshotSubvolume(source, target string) error {
+	dir, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = dir.Close() }()
+	argument := nameArgument{fd: int64(dir.Fd())}
+	copy(argument.name[:], filepath.Base(target))
+	return ioctl(filepath.Dir(target), requestSnapshot, &argument)
+}
+
+// life is how far a subvolume is on its way out.
+type life int
+
+const (
+	alive life = iota
+	// dying is deleted, but still open somewhere or not yet freed.
+	dying
+	gone
+)
+
+// subvolumeLife sees a deletion only once it has been committed.
+func subvolumeLife(mount string, id uint64) (life, error) {
+	const rootTree, rootItem, referencesOffset = 1, 132, 216
+	search := struct {
+		tree, minObject, maxObject, minOffset, maxOffset, minTransaction, maxTransaction uint64
+		minType, maxType, count                                                          uint32
+		_                                                                                [36]byte
+		header                                                                           [32]byte
+		item                                                                             [3960]byte
+	}{
+		tree: rootTree, minObject: id, maxObject: id, maxOffset: math.MaxUint64, maxTransaction: math.MaxUint64,
+		minType: rootItem, maxType: rootItem, count: 1,
+	}
+	switch err := ioctl(mount, requestTreeSearch, &search); {
+	case err != nil:
+		return alive, err
+	case search.count == 0:
+		return gone, nil
+	case binary.LittleEndian.Uint32(search.item[referencesOffset:]) == 0:
+		return dying, nil
+	}
+	return alive, nil
+}
+
+// qgroupsDir is where sysfs shows the file system's quota groups.
+func qgroupsDir(mount string) (string, error) {
 	var info struct {
 		_    [2]uint64
 		fsid uuid.UUID
 		_    [992]byte
 	}
-	if err := ioctl(subvolume, requestInfo, &info); err != nil {
-		return 0, err
-	}
-	var total int64
-	for _, counter := range []string{"referenced", "rsv_data"} {
-		text, err := os.ReadFile(fmt.Sprintf("/sys/fs/btrfs/%s/qgroups/0_%d/%s", info.fsid, id, counter))
-		if err != nil {
-			return 0, err
-		}
-		bytes, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-		if err != nil {
-			return 0, err
-		}
-		total += bytes
-	}
-	return total, nil
+	err := ioctl(mount, requestInfo, &info)
+	return fmt.Sprintf("/sys/fs/btrfs/%s/qgroups", info.fsid), err
 }

@@ -1,7 +1,14 @@
 //go:build linux
 
-// Package disks keeps each sandbox's writable layer as a btrfs subvolume with a
-// quota, in one file that grows as needed. It is not offered to other programs.
+// Package disks keeps sandboxes' writable layers, their snapshots and volumes as btrfs
+// subvolumes with quotas, in one file that grows as needed. It is not offered to other programs.
+//
+//	<id>/              a disk: upper and work
+//	snapshots/<id>/    a copy of a disk, with an empty work
+//	volumes/<id>/      a volume's files
+//	drafts/<random>/   a subvolume on its way in or out
+//	ledger/<number>    what a subvolume's quota group cannot say
+//	quarantine/        laid out as the first three
 package disks
 
 import (
@@ -25,7 +32,14 @@ const (
 	WorkDir  = "work"
 )
 
-const quarantineDir = "quarantine"
+// None of these may have eight letters, or it would be listed as a disk.
+const (
+	snapshotsDir  = "snapshots"
+	volumesDir    = "volumes"
+	draftsDir     = "drafts"
+	accountsDir   = "ledger"
+	quarantineDir = "quarantine"
+)
 
 // Pool is an installation's disks.
 type Pool struct {
@@ -38,15 +52,19 @@ type Pool struct {
 
 	mu    sync.Mutex
 	ready bool
+
+	ledger ledger
 }
 
 // Open returns the pool, which the first Maintain makes and mounts.
 func Open(config hostdriver.Config, imageRoot func(digest string) (string, error)) *Pool {
+	mountpoint := filepath.Join(config.Dir, "disks")
 	return &Pool{
 		config:     config,
 		imageRoot:  imageRoot,
 		file:       filepath.Join(config.Dir, "disks-"+string(config.Installation)+".img"),
-		mountpoint: filepath.Join(config.Dir, "disks"),
+		mountpoint: mountpoint,
+		ledger:     ledger{mount: mountpoint, restored: map[uint64]int64{}, deleted: map[uint64]bool{}},
 	}
 }
 
@@ -83,10 +101,15 @@ func (p *Pool) create(id hostdriver.ID, quota int64) error {
 		return err
 	}
 	p.config.Reached("create subvolume")
-	upper := filepath.Join(p.path(id), UpperDir)
+	return furnish(p.path(id), quota)
+}
+
+// furnish turns an empty subvolume into an empty disk.
+func furnish(subvolume string, quota int64) error {
+	upper := filepath.Join(subvolume, UpperDir)
 	return errors.Join(
-		limitSubvolume(p.path(id), quota),
-		os.Mkdir(filepath.Join(p.path(id), WorkDir), 0o700),
+		limitSubvolume(subvolume, quota),
+		os.Mkdir(filepath.Join(subvolume, WorkDir), 0o700),
 		os.Mkdir(upper, 0o755),
 		// This becomes the sandbox's root folder, whatever the daemon's umask.
 		os.Chmod(upper, 0o755),
@@ -107,58 +130,34 @@ func (p *Pool) Open(_ context.Context, id hostdriver.ID, image string) (hostdriv
 
 // SetQuota changes a disk's limit. One below what is used refuses further writes.
 func (p *Pool) SetQuota(_ context.Context, id hostdriver.ID, quota int64) error {
-	return limitSubvolume(p.path(id), quota)
+	subvolume, err := p.find(p.path(id))
+	if err != nil {
+		return err
+	}
+	return p.ledger.setQuota(subvolume, quota)
 }
 
 // Used returns the bytes that count against the quota.
 func (p *Pool) Used(_ context.Context, id hostdriver.ID) (int64, error) {
-	return subvolumeUsage(p.path(id))
+	subvolume, err := p.find(p.path(id))
+	if err != nil {
+		return 0, err
+	}
+	return p.ledger.used(subvolume)
 }
 
 // Destroy unlinks a disk. The kernel frees its blocks in the background.
 func (p *Pool) Destroy(_ context.Context, id hostdriver.ID) error {
-	if err := p.requireMount(); err != nil {
-		return err
-	}
-	subvolume, err := subvolumeID(p.path(id))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	if err := namedRequest(p.mountpoint, requestSubvolDestroy, string(id)); err != nil {
-		return fmt.Errorf("deleting the disk of %s: %w", id, err)
-	}
-	// Older kernels leave the quota group behind; newer ones refuse this and remove it themselves.
-	_ = removeQgroup(p.mountpoint, subvolume)
-	return nil
+	return p.remove(p.path(id))
 }
 
 // Quarantine sets a disk aside.
 func (p *Pool) Quarantine(_ context.Context, id hostdriver.ID) (string, error) {
-	if err := p.requireMount(); err != nil {
-		return "", err
-	}
-	target := filepath.Join(p.mountpoint, quarantineDir, string(id))
-	if err := os.MkdirAll(filepath.Dir(target), 0o700); err != nil {
-		return "", err
-	}
-	if err := os.Rename(p.path(id), target); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return "", err
-	}
-	// Once its claim is gone, a disk that a power cut moved back would be swept.
-	dir, err := os.Open(p.mountpoint)
-	if err != nil {
-		return "", err
-	}
-	return filepath.Join(target, UpperDir), errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close())
+	target, err := p.quarantine("", id)
+	return filepath.Join(target, UpperDir), err
 }
 
 // List returns the disks outside quarantine.
 func (p *Pool) List(context.Context) ([]hostdriver.ID, error) {
-	if err := p.requireMount(); err != nil {
-		return nil, err
-	}
-	return hostdriver.IDsIn(p.mountpoint)
+	return p.list("")
 }

@@ -42,11 +42,14 @@ func (p *Pool) Maintain(ctx context.Context) ([]string, error) {
 		}
 		if p.ready {
 			repairs = append(repairs, "the sandboxes' disks had been unmounted, and were mounted again")
+			if err := p.ledger.review(); err != nil {
+				return repairs, err
+			}
 		}
 	}
 	if !p.ready {
 		// A crash may have come between the steps of a first start or of a growth.
-		if err := errors.Join(enableQuotas(p.mountpoint), p.fillFile()); err != nil {
+		if err := errors.Join(enableQuotas(p.mountpoint), p.fillFile(), p.clearDrafts(), p.ledger.review()); err != nil {
 			return nil, fmt.Errorf("preparing the sandboxes' disks: %w", err)
 		}
 		p.ready = true
@@ -55,7 +58,17 @@ func (p *Pool) Maintain(ctx context.Context) ([]string, error) {
 		// This fails when no transaction is open, and then nothing is pending.
 		_ = startCommit(p.mountpoint)
 	}
-	return repairs, p.grow()
+	return repairs, errors.Join(p.grow(), p.ledger.settle())
+}
+
+// growNow does not leave it to the next Maintain to make room for a writer that is about to start.
+func (p *Pool) growNow() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.requireMount(); err != nil {
+		return err
+	}
+	return p.grow()
 }
 
 // Room refuses new work while either the pool or the disk beneath it is nearly full.

@@ -69,7 +69,7 @@ func (s *Store) Build(ctx context.Context, builtin string, progress io.Writer) (
 	} else if err != nil {
 		return hostdriver.Image{}, err
 	}
-	if err := s.publish(b, name); err != nil {
+	if err := s.publish(b.image(), name, lock, progress); err != nil {
 		return hostdriver.Image{}, err
 	}
 	return r.image(name), nil
@@ -207,20 +207,20 @@ func (b *build) installed(ctx context.Context) (map[string]string, error) {
 	return packages, err
 }
 
-func (s *Store) publish(b *build, name string) error {
+func (s *Store) publish(image, name string, lock *os.File, progress io.Writer) error {
 	entry := filepath.Join(s.dir, name)
 	if _, err := os.Stat(filepath.Join(entry, recordFile)); err == nil {
 		return nil // the same image, on which sandboxes may be running
 	}
-	say(b.progress, "writing the image to disk")
-	if err := unix.Syncfs(int(b.lock.Fd())); err != nil {
+	say(progress, "writing the image to disk")
+	if err := unix.Syncfs(int(lock.Fd())); err != nil {
 		return fmt.Errorf("syncing %s: %w", s.dir, err)
 	}
 	// A link whose image is gone may hold the name.
 	if err := os.RemoveAll(entry); err != nil {
 		return err
 	}
-	if err := os.Rename(b.image(), entry); err != nil {
+	if err := os.Rename(image, entry); err != nil {
 		return err
 	}
 	return s.syncNames()

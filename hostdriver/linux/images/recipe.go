@@ -26,7 +26,7 @@ type recipe struct {
 
 var recipes = map[string]recipe{
 	"base": {
-		packages: strings.Fields(`bash sudo git curl ca-certificates procps less unzip xz-utils netbase tzdata
+		packages: strings.Fields(`bash sudo git openssh-client curl ca-certificates procps less unzip xz-utils netbase tzdata
 			iproute2 iputils-ping libcap2-bin gcc g++ libc6-dev make
 			python3 python3-dev python3-pip python3-venv python-is-python3 nodejs npm`),
 		dpkgOptions: []string{

@@ -3,6 +3,7 @@
 package network
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -13,8 +14,6 @@ import (
 	"time"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/expr"
-	"github.com/google/nftables/userdata"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
@@ -31,11 +30,14 @@ func (n *Network) Diagnose(d *hostdriver.Diagnosis, q hostdriver.Question) {
 	d.Note("reading the links", n.diagnoseLinks(d), "")
 	d.Note("reading the firewall", n.diagnoseFirewall(d, q), "")
 	d.Note("reading the connections", n.diagnoseConnections(d), "")
+	if fix, conflict := findConflicts(); fix != "" {
+		d.Note("other firewalls", conflict, fix)
+	}
 	if setting(forwarding4) != "1" {
 		d.Note("forwarding", errors.New("it is off, so no sandbox reaches another machine"), daemonRestores)
 	}
 	used, usedErr := strconv.ParseInt(setting("/proc/sys/net/netfilter/nf_conntrack_count"), 10, 64)
-	limit, limitErr := strconv.ParseInt(setting("/proc/sys/net/netfilter/nf_conntrack_max"), 10, 64)
+	limit, limitErr := strconv.ParseInt(setting(connectionTableSize), 10, 64)
 	if usedErr == nil && limitErr == nil {
 		states := hostdriver.Gauge{Resource: hostdriver.ResourceStates, Used: used, Limit: limit}
 		if d.Gauges = append(d.Gauges, states); states.Fullness() > 0.9 {
@@ -70,7 +72,7 @@ func (n *Network) diagnoseLinks(d *hostdriver.Diagnosis) error {
 		if link == nil {
 			continue
 		}
-		instance.Addresses, instance.Sealed = routed[link.Index], link.Group != openGroup
+		instance.Addresses, instance.Sealed = routed[link.Index], link.Group == sealedGroup
 		instance.Link = &hostdriver.LinkState{Name: link.Name, Up: link.Flags&net.FlagUp != 0}
 		if counted, state := link.Statistics, instance.Link; counted != nil {
 			state.ReceivedPackets, state.ReceivedBytes, state.SentPackets, state.SentBytes = counted.RxPackets, counted.RxBytes, counted.TxPackets, counted.TxBytes
@@ -81,68 +83,81 @@ func (n *Network) diagnoseLinks(d *hostdriver.Diagnosis) error {
 }
 
 func (n *Network) diagnoseFirewall(d *hostdriver.Diagnosis, q hostdriver.Question) error {
-	conn, err := nftables.New()
+	table := n.record.table.Name
+	if _, err := new(nftables.Conn).ListTableOfFamily(table, nftables.TableFamilyINet); errors.Is(err, unix.ENOENT) {
+		d.Note("firewall", fmt.Errorf("the table inet %s is missing, so no sandbox has traffic", table), daemonRestores)
+		return nil
+	}
+	loaded, err := listRules(unix.NFPROTO_INET, table)
 	if err != nil {
 		return err
 	}
-	table, err := conn.ListTableOfFamily(n.rules.table, nftables.TableFamilyINet)
-	if errors.Is(err, unix.ENOENT) {
-		d.Note("firewall", fmt.Errorf("the table inet %s is missing, so no sandbox has traffic", n.rules.table), daemonRestores)
-		return nil
-	} else if err != nil {
-		return err
-	}
+	n.firewall.mu.Lock()
+	// Without a daemon's settings, these are the fewest rules that one loads.
+	shared := n.firewall.rules.chains()
+	n.firewall.mu.Unlock()
 	var damaged []string
-	for _, c := range slices.Backward(n.rules.chains()) {
-		rules, err := conn.GetRules(table, &c.Chain)
-		if err != nil || len(rules) != len(c.rules) {
-			damaged = append(damaged, c.Name)
+	for _, c := range slices.Backward(shared) {
+		if len(loaded[c.name]) < len(c.rules) {
+			damaged = append(damaged, c.name)
 		}
-		for _, rule := range rules {
-			addRule(d, c.Name, rule)
-		}
+		addRules(d, c.name, loaded[c.name])
 	}
 	if len(damaged) > 0 {
 		d.Note("firewall", fmt.Errorf("these chains are not as this version loads them: %s", strings.Join(damaged, ", ")), daemonRestores)
 		return nil
 	}
-	return n.readRecord(conn, table, d, q)
+	if focus := d.Focus(q); focus != "" {
+		n.diagnoseFilter(d, focus, loaded)
+	}
+	return n.diagnoseRecord(d, q)
 }
 
-// addRule passes over the rules without a name, which only keep the record.
-func addRule(d *hostdriver.Diagnosis, chain string, rule *nftables.Rule) {
-	name, named := userdata.GetString(rule.UserData, userdata.TypeComment)
-	if !named {
+// diagnoseFilter adds the rules of the instance's filter, if it has one.
+func (n *Network) diagnoseFilter(d *hostdriver.Diagnosis, id hostdriver.ID, loaded map[string][]loadedRule) {
+	link, err := n.find(id)
+	if err != nil || link.Attrs().Group == openGroup || link.Attrs().Group == sealedGroup {
 		return
 	}
-	found := hostdriver.Rule{Place: chain, Text: name}
-	for _, expression := range rule.Exprs {
-		if counter, ok := expression.(*expr.Counter); ok {
-			found.Packets, found.Bytes = counter.Packets, counter.Bytes
+	for name := range loaded {
+		if parts := passChainName.FindStringSubmatch(name); parts != nil {
+			if f := (filter{id: parts[1], group: link.Attrs().Group}); f.passChain() == name {
+				addRules(d, f.divertChain(), loaded[f.divertChain()])
+				addRules(d, name, loaded[name])
+				return
+			}
 		}
 	}
-	d.Rules = append(d.Rules, found)
-	if closed, err := netip.ParsePrefix(strings.TrimPrefix(name, closedRulePrefix)); err == nil {
-		d.Closed = append(d.Closed, closed)
+	d.Note("firewall", fmt.Errorf("the filter of instance %s is missing, so it has no traffic", id), daemonRestores)
+}
+
+// addRules passes over those without a name, which only lead on or keep the record.
+func addRules(d *hostdriver.Diagnosis, chain string, rules []loadedRule) {
+	for _, rule := range rules {
+		if rule.comment == "" {
+			continue
+		}
+		d.Rules = append(d.Rules, hostdriver.Rule{Place: chain, Text: rule.comment, Packets: rule.counter.Packets, Bytes: rule.counter.Bytes})
+		if closed, err := netip.ParsePrefix(strings.TrimPrefix(rule.comment, closedRulePrefix)); err == nil {
+			d.Closed = append(d.Closed, closed)
+		}
 	}
 }
 
-func (n *Network) readRecord(conn *nftables.Conn, table *nftables.Table, d *hostdriver.Diagnosis, q hostdriver.Question) error {
+func (n *Network) diagnoseRecord(d *hostdriver.Diagnosis, q hostdriver.Question) error {
 	if time.Since(q.Since) > recordLife+time.Minute {
 		d.Note("--since", fmt.Errorf("refused packets are kept for only %g minutes", recordLife.Minutes()), "")
 	}
 	for _, reason := range refusalReasons {
 		for _, family := range recordFamilies {
-			entries, err := conn.GetSetElements(&nftables.Set{Table: table, Name: family.set(reason)})
+			refusals, size, err := n.readRefusals(reason, family)
 			if err != nil {
 				return err
 			}
-			now, set := time.Now(), hostdriver.Table{Name: family.set(reason), Entries: len(entries)}
-			for _, entry := range entries {
-				link, refusal, ok := family.decode(entry, now)
-				set.HasAddress = set.HasAddress || ok && (refusal.From.Addr() == q.Address || refusal.To.Addr() == q.Address)
-				if id, ours := hostdriver.ParseID(strings.TrimPrefix(link, n.rules.linkPrefix)); ok && ours && !refusal.Last.Before(q.Since) {
-					refusal.Instance, refusal.Reason = id, reason
+			set := hostdriver.Table{Name: family.set(reason), Entries: size}
+			for _, refusal := range refusals {
+				set.HasAddress = set.HasAddress || refusal.From.Addr() == q.Address || refusal.To.Addr() == q.Address
+				if !refusal.Last.Before(q.Since) {
 					d.Refusals = append(d.Refusals, refusal)
 				}
 			}
@@ -168,10 +183,7 @@ func (n *Network) diagnoseConnections(d *hostdriver.Diagnosis) (err error) {
 		err = errors.Join(err, problem)
 		for _, flow := range flows {
 			c := connectionOf(flow)
-			if c.Instance = holders[c.From.Addr()]; c.Instance == "" {
-				c.Instance = holders[c.To.Addr()]
-			}
-			if c.Instance != "" {
+			if c.Instance = cmp.Or(holders[c.From.Addr()], holders[addressOf(flow.Reverse.SrcIP)]); c.Instance != "" {
 				d.Connections = append(d.Connections, c)
 			}
 		}
@@ -181,10 +193,7 @@ func (n *Network) diagnoseConnections(d *hostdriver.Diagnosis) (err error) {
 
 func connectionOf(flow *netlink.ConntrackFlow) hostdriver.Connection {
 	protocol := flow.Forward.Protocol
-	at := func(ip net.IP, port uint16) netip.AddrPort {
-		address, _ := netip.AddrFromSlice(ip)
-		return endpoint(address.Unmap(), protocol, port)
-	}
+	at := func(ip net.IP, port uint16) netip.AddrPort { return endpoint(addressOf(ip), protocol, port) }
 	var c hostdriver.Connection
 	c.Protocol, c.From, c.To = protocolName(protocol), at(flow.Forward.SrcIP, flow.Forward.SrcPort), at(flow.Forward.DstIP, flow.Forward.DstPort)
 	if answered := at(flow.Reverse.DstIP, flow.Reverse.DstPort); answered != c.From {

@@ -5,40 +5,59 @@ package network
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 
 	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/linux/osthread"
 	"coppice.dev/coppice/hostdriver/resolver"
 )
 
 // Checks looks at what the sandboxes' network needs, and changes nothing.
 func Checks(config hostdriver.Config) []hostdriver.Check {
-	chains, nftablesErr := new(nftables.Conn).ListChains()
+	_, nftablesErr := new(nftables.Conn).ListTables()
 	_, guardErr := retryDump(func() ([]netlink.XfrmPolicy, error) { return netlink.XfrmPolicyList(netlink.FAMILY_V4) })
+	fix, conflict := findConflicts()
 	return []hostdriver.Check{
 		hostdriver.NewCheck("nftables", nftablesErr, "modprobe nf_tables"),
 		hostdriver.NewCheck("IPsec policies", guardErr, "modprobe xfrm_user"),
-		hostdriver.NewCheck("other firewalls", checkDropPolicies(chains),
-			"let the links through that firewall too: iptables -I FORWARD -i 'cp+' -j ACCEPT; iptables -I FORWARD -o 'cp+' -j ACCEPT; iptables -I INPUT -i 'cp+' -j ACCEPT").AsAdvice(),
+		hostdriver.NewCheck("other firewalls", conflict, fix).AsAdvice(),
+		hostdriver.NewCheck("bandwidth limits", tryOnALink(func(handle *netlink.Handle, link netlink.Link) error { return limit(handle, link, leastRate) }), "modprobe sch_tbf").AsAdvice(),
+		hostdriver.NewCheck("IPv6 guard", checkStamp(), "modprobe -a sch_ingress cls_bpf").AsAdvice(),
+		hostdriver.NewCheck("connection limits", checkPhrase(hasMoreConnections(1), "one sandbox can fill the host's table of connections"), "modprobe nft_connlimit").AsAdvice(),
+		hostdriver.NewCheck("socket matches", checkPhrase(socketIsOrdinary(), "sandboxes can reach a program that takes a stopped daemon's port"), "modprobe nft_socket").AsAdvice(),
 		hostdriver.NewCheck("subnet", checkSubnet(config.Subnet4), "give serve a free one with --subnet").AsAdvice(),
 		resolver.Check(),
 	}
 }
 
-// checkDropPolicies finds Docker's and ufw's. A packet must pass every table, so ours cannot overrule them.
-func checkDropPolicies(chains []*nftables.Chain) error {
-	var dropping []string
-	for _, chain := range chains {
-		if chain.Hooknum != nil && (*chain.Hooknum == *nftables.ChainHookForward || *chain.Hooknum == *nftables.ChainHookInput) &&
-			chain.Policy != nil && *chain.Policy == nftables.ChainPolicyDrop {
-			dropping = append(dropping, chain.Table.Name+"/"+chain.Name)
-		}
+func checkStamp() error {
+	if err := tryOnALink(func(handle *netlink.Handle, link netlink.Link) error { return stamp(handle, link.Attrs().Index) }); err != nil {
+		return fmt.Errorf("%w, so a flush while no daemon runs lets IPv6 with a forged or link-local source through", err)
 	}
-	if len(dropping) > 0 {
-		return fmt.Errorf("these chains drop by default, which can cut off sandboxes' traffic and DNS: %s", strings.Join(dropping, ", "))
+	return nil
+}
+
+// tryOnALink uses a network namespace that ends with the thread.
+func tryOnALink(try func(*netlink.Handle, netlink.Link) error) error {
+	return osthread.Disposable(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return err
+		}
+		return try(&netlink.Handle{}, &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}})
+	})
+}
+
+func checkPhrase(tried phrase, otherwise string) error {
+	kernel, err := openChannel(0)
+	if err == nil {
+		defer kernel.close()
+		err = probe(kernel, tried)
+	}
+	if err != nil {
+		return fmt.Errorf("%w, so %s", err, otherwise)
 	}
 	return nil
 }

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -17,12 +19,6 @@ import (
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/linux/osthread"
-)
-
-// Link groups. Only a link in openGroup may start connections.
-const (
-	openGroup   = 0xc0c1
-	sealedGroup = 0xc0c0
 )
 
 const insideName = "eth0"
@@ -35,11 +31,12 @@ func (n *Network) linkName(id hostdriver.ID) string {
 	return hostdriver.LinkPrefix + string(n.config.Installation[:5]) + string(id)
 }
 
-func groupFor(policy hostdriver.Policy) uint32 {
-	if policy.DenyAll {
-		return sealedGroup
+func (n *Network) instanceOf(linkName string) (hostdriver.ID, bool) {
+	text, ours := strings.CutPrefix(linkName, n.linkName(""))
+	if !ours {
+		return "", false
 	}
-	return openGroup
+	return hostdriver.ParseID(text)
 }
 
 func (n *Network) addresses(slot hostdriver.Slot, ipv6 bool) []netip.Addr {
@@ -57,12 +54,17 @@ func (n *Network) gateway(address netip.Addr) netip.Addr {
 	return gateway6
 }
 
-// Attach adds the route to the IPv4 address last, so that it stands for a finished link.
+// Attach adds the route to the IPv4 address last, so that it stands for a finished link. Until then, all that the link sends counts as forged.
 func (n *Network) Attach(_ context.Context, link hostdriver.Link) ([]netip.Addr, error) {
 	uplinks := n.uplinks.Load()
 	if uplinks == nil {
 		return nil, errors.New("the network has not been set up")
 	}
+	if err := n.adopt(); err != nil {
+		return nil, err
+	}
+	a := n.lock(link.ID, true)
+	defer a.Unlock()
 	inside, err := netns.GetFromPid(int(link.Stack))
 	if err != nil {
 		return nil, fmt.Errorf("opening the sandbox's network namespace: %w", err)
@@ -77,6 +79,7 @@ func (n *Network) Attach(_ context.Context, link hostdriver.Link) ([]netip.Addr,
 	if err := n.host.LinkAdd(veth); err != nil {
 		return nil, fmt.Errorf("adding a veth pair: %w", err)
 	}
+	a.group, a.upload, a.download = attributes.Group, 0, 0
 	n.config.Reached("create link")
 
 	addresses := n.addresses(link.Slot, uplinks.ipv6)
@@ -85,6 +88,9 @@ func (n *Network) Attach(_ context.Context, link hostdriver.Link) ([]netip.Addr,
 	}
 	if err := n.configureInside(inside, addresses); err != nil {
 		return nil, fmt.Errorf("configuring the sandbox's link: %w", err)
+	}
+	if err := n.apply(a, link, veth, addresses); err != nil {
+		return nil, err
 	}
 	for i := len(addresses) - 1; i >= 0; i-- {
 		if err := n.host.RouteReplace(&netlink.Route{LinkIndex: veth.Index, Dst: hostNet(addresses[i]), Scope: netlink.SCOPE_LINK}); err != nil {
@@ -98,6 +104,10 @@ func (n *Network) configureOutside(veth *netlink.Veth, addresses []netip.Addr, i
 	name := "/disable_ipv6"
 	if ipv6 {
 		name = "/addr_gen_mode"
+		// A kernel without it loses only part of the guard, and doctor says so.
+		if err := ignore(stamp(n.host, veth.Index), errNoStamp); err != nil {
+			return err
+		}
 	}
 	// Either setting spares the kernel the work of autoconfiguration.
 	if err := set(conf6+veth.Name+name, "1"); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -111,7 +121,8 @@ func (n *Network) configureOutside(veth *netlink.Veth, addresses []netip.Addr, i
 	})
 }
 
-func (n *Network) configureInside(namespace netns.NsHandle, addresses []netip.Addr) error {
+// withInside gives use the sandbox's end.
+func withInside(namespace netns.NsHandle, use func(*netlink.Handle, netlink.Link) error) error {
 	return osthread.Disposable(func() error {
 		if err := netns.Set(namespace); err != nil {
 			return err
@@ -125,6 +136,12 @@ func (n *Network) configureInside(namespace netns.NsHandle, addresses []netip.Ad
 		if err != nil {
 			return err
 		}
+		return use(inside, link)
+	})
+}
+
+func (n *Network) configureInside(namespace netns.NsHandle, addresses []netip.Addr) error {
+	return withInside(namespace, func(inside *netlink.Handle, link netlink.Link) error {
 		if err := raise(inside, link, addresses, hostNet); err != nil {
 			return err
 		}
@@ -166,8 +183,15 @@ func (n *Network) Addresses(_ context.Context, link hostdriver.Link) ([]netip.Ad
 	if err != nil {
 		return nil, err
 	}
-	var routed []netip.Addr
-	for _, address := range n.addresses(link.Slot, true) {
+	routed := n.routed(outside, link.Slot)
+	if len(routed) == 0 {
+		return nil, fmt.Errorf("the route to %s: %w", link.ID, hostdriver.ErrNotFound)
+	}
+	return routed, nil
+}
+
+func (n *Network) routed(outside netlink.Link, slot hostdriver.Slot) (routed []netip.Addr) {
+	for _, address := range n.addresses(slot, true) {
 		// A link that is down has no routes.
 		routes, err := n.lookups.RouteGet(address.AsSlice())
 		if err != nil || len(routes) == 0 || routes[0].LinkIndex != outside.Attrs().Index {
@@ -175,24 +199,31 @@ func (n *Network) Addresses(_ context.Context, link hostdriver.Link) ([]netip.Ad
 		}
 		routed = append(routed, address)
 	}
-	if len(routed) == 0 {
-		return nil, fmt.Errorf("the route to %s: %w", link.ID, hostdriver.ErrNotFound)
-	}
-	return routed, nil
+	return routed
 }
 
-// SetPolicy moves the link to another group, which the rules test on every packet.
-func (n *Network) SetPolicy(_ context.Context, link hostdriver.Link) error {
-	outside, err := n.find(link.ID)
-	if err != nil || outside.Attrs().Group == groupFor(link.Policy) {
+// Detach also removes the tracked connections that would let strangers' replies through to the address's next owner.
+func (n *Network) Detach(_ context.Context, id hostdriver.ID) error {
+	if err := n.removeLink(id); err != nil {
 		return err
 	}
-	return n.host.LinkSetGroup(outside, int(groupFor(link.Policy)))
+	slot, leased := n.leases.Lookup(id)
+	if !leased {
+		return nil
+	}
+	uplinks := n.uplinks.Load()
+	if err := n.states.remove(n.addresses(slot, uplinks == nil || uplinks.ipv6), nil); err != nil {
+		return fmt.Errorf("forgetting the connections of %s: %w", id, err)
+	}
+	return nil
 }
 
-// Detach removes the link, and the tracked connections that would let
-// strangers' replies through to the address's next owner.
-func (n *Network) Detach(_ context.Context, id hostdriver.ID) error {
+func (n *Network) removeLink(id hostdriver.ID) error {
+	if err := n.adopt(); err != nil {
+		return err
+	}
+	a := n.lock(id, true)
+	defer a.Unlock()
 	outside, err := n.find(id)
 	if err == nil {
 		err = n.host.LinkDel(outside)
@@ -202,26 +233,34 @@ func (n *Network) Detach(_ context.Context, id hostdriver.ID) error {
 		return fmt.Errorf("removing a link: %w", err)
 	}
 	n.config.Reached("remove link")
-	slot, leased := n.leases.Lookup(id)
-	if !leased {
-		return nil
-	}
-	uplinks := n.uplinks.Load()
-	if err := n.states.remove(n.addresses(slot, uplinks == nil || uplinks.ipv6)); err != nil {
-		return fmt.Errorf("forgetting the connections of %s: %w", id, err)
-	}
-	return nil
+	return n.forget(id, a)
 }
 
-// List returns the instances that have a link.
+func (n *Network) links() (map[hostdriver.ID]netlink.Link, error) {
+	all, err := retryDump(n.host.LinkList)
+	links := map[hostdriver.ID]netlink.Link{}
+	for _, link := range all {
+		if id, ours := n.instanceOf(link.Attrs().Name); ours {
+			links[id] = link
+		}
+	}
+	return links, err
+}
+
+// List returns the instances that have a link, a filter or published ports.
 func (n *Network) List(context.Context) ([]hostdriver.ID, error) {
-	links, err := retryDump(n.host.LinkList)
-	var ids []hostdriver.ID
-	for _, link := range links {
-		if text, ours := strings.CutPrefix(link.Attrs().Name, n.linkName("")); ours {
-			if id, ok := hostdriver.ParseID(text); ok {
+	if err := n.adopt(); err != nil {
+		return nil, err
+	}
+	links, err := n.links()
+	ids := slices.Collect(maps.Keys(links))
+	for id, a := range n.attached() {
+		if links[id] == nil {
+			a.Lock()
+			if !a.detached && (a.filter != "" || len(a.published) > 0) {
 				ids = append(ids, id)
 			}
+			a.Unlock()
 		}
 	}
 	return ids, err

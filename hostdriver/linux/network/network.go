@@ -1,28 +1,26 @@
 //go:build linux
 
-// Package network gives each sandbox a routed veth pair behind one fixed
-// nftables ruleset. It is not offered to other programs.
+// Package network gives each sandbox a routed veth pair behind one nftables
+// table. It is not offered to other programs.
 //
-// No rule names a sandbox: rules match the installation's link names, and a
-// link's group holds its policy. So a start or a change of policy needs no
-// firewall transaction, each of which waits milliseconds for the kernel.
+// Rules match the installation's link names, and a link's group selects its
+// policy: the default, no access, or a filter that any number of links share.
+// So only a new or changed filter, or a published port, takes a firewall transaction.
 package network
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
+	"github.com/google/nftables"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
-	"coppice.dev/coppice/hostdriver/resolver"
 )
 
 const (
@@ -41,10 +39,18 @@ type Network struct {
 	states  stateRemover
 	uplinks atomic.Pointer[uplinks]
 
-	mu       sync.Mutex
-	resolver *resolver.Forwarder
-	rules    ruleset
-	ready    bool
+	firewall firewall
+	record   recordReader
+
+	// attaching guards the next two. It is held for long only while attachments is nil.
+	attaching   sync.Mutex
+	attachments map[hostdriver.ID]*attachment
+	detachments int
+
+	// mu is held through Maintain.
+	mu      sync.Mutex
+	sockets hostdriver.Sockets
+	ready   bool
 }
 
 // uplinks is what new links follow of the host's default routes.
@@ -58,12 +64,14 @@ func Open(config hostdriver.Config, leases hostdriver.Leases) (*Network, error) 
 	// Without sockets of its own, each request opens one, so requests never queue behind a slow removal.
 	n := &Network{config: config, leases: leases, host: &netlink.Handle{}}
 	n.states.host = n.host
-	n.rules = ruleset{
+	n.firewall.filters, n.firewall.lastGroup = map[string]*filter{}, firstFilterGroup
+	n.firewall.rules = ruleset{
 		table:      "coppice-" + string(config.Installation),
 		linkPrefix: n.linkName(""),
 		subnets:    []netip.Prefix{config.Subnet4, config.Subnet6},
 		gateway:    n.Nameserver(),
 	}
+	n.record.table = &nftables.Table{Name: n.firewall.rules.table, Family: nftables.TableFamilyINet}
 	var err error
 	n.lookups, err = netlink.NewHandle(unix.NETLINK_ROUTE)
 	return n, err
@@ -78,32 +86,33 @@ func (n *Network) Nameserver() netip.Addr {
 func (n *Network) Maintain(ctx context.Context) ([]string, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.resolver == nil {
-		if err := n.startResolver(ctx); err != nil {
-			return nil, fmt.Errorf("starting the DNS forwarder: %w", err)
-		}
+	if err := n.listen(ctx); err != nil {
+		return nil, err
 	}
-	if n.uplinks.Load() == nil {
-		found, err := findUplinks(n.host)
-		if err != nil {
-			return nil, fmt.Errorf("reading the host's routes: %w", err)
-		}
-		n.uplinks.Store(&found)
+	if err := n.adopt(); err != nil {
+		return nil, err
 	}
-
 	off, err := noteSeparate(n.uplinks.Load().ipv6)
 	if err != nil {
 		return nil, fmt.Errorf("recording the host's interfaces: %w", err)
 	}
-	n.rules.separate = readSeparate()
+	var change func(*ruleset)
+	if !n.ready || len(off) > 0 {
+		change = func(rules *ruleset) {
+			rules.separate = readSeparate()
+			rules.pointAt(n.sockets)
+		}
+	}
+	subnets := []netip.Prefix{n.config.Subnet4, n.config.Subnet6}
 
 	var repairs []string
 	for _, part := range []struct {
 		name   string
 		ensure func() (changed bool, err error)
 	}{
-		{"the policies that block unfiltered traffic", func() (bool, error) { return ensureGuard(n.host, n.rules.subnets) }},
-		{"the firewall rules", func() (bool, error) { return n.rules.ensure(!n.ready || len(off) > 0) }},
+		{"the policies that block unfiltered traffic", func() (bool, error) { return ensureGuard(n.host, subnets) }},
+		{"the firewall rules", func() (bool, error) { return n.firewall.maintain(change) }},
+		{"the routes to the proxy", n.ensureProxyRoute},
 		{"the forwarding settings", func() (bool, error) { return len(off) > 0, turnOn(off) }},
 	} {
 		changed, err := part.ensure()
@@ -116,52 +125,41 @@ func (n *Network) Maintain(ctx context.Context) ([]string, error) {
 	}
 	if !n.ready {
 		// Those of a subnet that the installation no longer has.
-		if others, err := n.rules.othersExist(); err == nil && !others {
-			_ = removeGuard(n.host, n.rules.subnets)
+		if others, err := othersExist(n.record.table.Name); err == nil && !others {
+			_ = removeGuard(n.host, subnets)
 		}
+		_ = n.removeProxyRoutes(hostdriver.Gateway(n.config.Subnet6))
 	}
+	n.tidyCounts()
 	n.ready = true
 	return repairs, nil
 }
 
-// startResolver takes free ports, since the host's own resolver may hold port 53 on every address.
-func (n *Network) startResolver(ctx context.Context) error {
-	// The gateway's address exists only while a sandbox does.
-	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		var optionErr error
-		err := raw.Control(func(fd uintptr) { optionErr = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_FREEBIND, 1) })
-		return errors.Join(err, optionErr)
-	}}
-	address := netip.AddrPortFrom(n.Nameserver(), 0).String()
-	udp, err := config.ListenPacket(ctx, "udp4", address)
-	if err != nil {
-		return err
-	}
-	tcp, err := config.Listen(ctx, "tcp4", address)
-	if err != nil {
-		return errors.Join(err, udp.Close())
-	}
-	n.rules.resolverPorts = map[byte]uint16{
-		unix.IPPROTO_UDP: netip.MustParseAddrPort(udp.LocalAddr().String()).Port(),
-		unix.IPPROTO_TCP: netip.MustParseAddrPort(tcp.Addr().String()).Port(),
-	}
-	n.resolver = resolver.Serve(udp, tcp)
-	return nil
+// Listen opens the sockets.
+func (n *Network) Listen(ctx context.Context) (hostdriver.Sockets, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	err := n.listen(ctx)
+	return n.sockets, err
 }
 
-func findUplinks(host *netlink.Handle) (uplinks, error) {
+func (n *Network) findUplinks() error {
 	found := uplinks{mtu: ethernetMTU}
-	routes, err := retryDump(func() ([]netlink.Route, error) { return host.RouteList(nil, netlink.FAMILY_ALL) })
+	routes, err := retryDump(func() ([]netlink.Route, error) { return n.host.RouteList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return fmt.Errorf("reading the host's routes: %w", err)
+	}
 	for _, route := range routes {
 		if route.Type != unix.RTN_UNICAST || (route.Dst != nil && !route.Dst.IP.IsUnspecified()) {
 			continue
 		}
 		found.ipv6 = found.ipv6 || route.Family == netlink.FAMILY_V6
-		if link, err := host.LinkByIndex(route.LinkIndex); err == nil {
+		if link, err := n.host.LinkByIndex(route.LinkIndex); err == nil {
 			found.mtu = max(min(found.mtu, link.Attrs().MTU), minMTU)
 		}
 	}
-	return found, err
+	n.uplinks.Store(&found)
+	return nil
 }
 
 // retryDump repeats a listing that a concurrent change interrupted.
@@ -176,20 +174,19 @@ func retryDump[T any](dump func() (T, error)) (result T, err error) {
 
 // Purge removes the rules, and all that installations share unless another relies on it.
 func (n *Network) Purge() error {
-	others, err := n.rules.othersExist()
+	others, err := othersExist(n.record.table.Name)
 	if err == nil && !others {
 		err = errors.Join(restoreForwarding(), removeGuard(n.host, nil))
 	}
-	return errors.Join(err, n.rules.remove())
+	return errors.Join(err, n.removeProxyRoutes(netip.Addr{}), n.firewall.remove())
 }
 
-// Close stops the DNS forwarder. Links and rules stay.
+// Close closes the sockets. Links and rules stay, but for the guard's table.
 func (n *Network) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.lookups.Close()
-	if n.resolver == nil {
-		return nil
-	}
-	return n.resolver.Close()
+	n.firewall.close()
+	n.record.close()
+	return n.sockets.Close()
 }

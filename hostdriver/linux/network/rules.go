@@ -5,15 +5,14 @@ package network
 import (
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
-	"github.com/google/nftables/userdata"
-	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/internal/netpolicy"
 )
 
 const (
@@ -23,103 +22,226 @@ const (
 
 	// closedRulePrefix and a subnet name a rule that closes it.
 	closedRulePrefix = "refuse to "
+
+	// These maps lead from a link's group to the chain that judges its flows, and to the one that picks out the proxy's.
+	passesMap, divertsMap = "passes", "diverts"
+	connectionsSet        = "connections"
+
+	// Chains that filters refer to.
+	defaultChain, divertChain = "to-outside", "divert"
+
+	rawPriority, destinationNATPriority, filterPriority, sourceNATPriority = -300, -100, 0, 100
 )
 
-// ruleset is an installation's nftables table.
+// ruleset is the part of an installation's nftables table that names no sandbox.
 type ruleset struct {
-	table         string
-	linkPrefix    string
-	subnets       []netip.Prefix
-	gateway       netip.Addr
+	table      string
+	linkPrefix string
+	subnets    []netip.Prefix
+	gateway    netip.Addr
+	// resolverPorts and proxies are where the daemon listens.
 	resolverPorts map[byte]uint16
+	proxies       []netip.AddrPort
 	separate      separate
-	// wholeAt is the generation at which the table was last seen whole.
-	wholeAt string
+	hasPublished  bool
+	// These two need modules that a kernel may lack.
+	maxConnections uint32
+	checksSockets  bool
 }
 
+// chain has a kind if it is hooked.
 type chain struct {
-	nftables.Chain
-	rules []namedRule
+	name     string
+	rules    []namedRule
+	kind     nftables.ChainType
+	hook     uint32
+	priority int32
+}
+
+func plain(name string, rules ...namedRule) chain { return chain{name: name, rules: rules} }
+
+func filtering(name string, hook uint32, priority int32, rules ...namedRule) chain {
+	return chain{name, rules, nftables.ChainTypeFilter, hook, priority}
+}
+
+// translating chains see only a connection's first packet.
+func translating(name string, hook uint32, priority int32, rules ...namedRule) chain {
+	return chain{name, rules, nftables.ChainTypeNAT, hook, priority}
 }
 
 // namedRule carries its name as a comment, which `coppice diagnose` and nft show.
 type namedRule struct {
 	name        string
-	expressions []expr.Any
+	expressions phrase
 }
 
 // rule counts the packets that reach its last phrase, which acts on them.
-func rule(name string, phrases ...[]expr.Any) namedRule {
-	return namedRule{name, slices.Concat(slices.Insert(phrases, len(phrases)-1, count())...)}
+func rule(name string, phrases ...phrase) namedRule {
+	last := len(phrases) - 1
+	return namedRule{name, slices.Concat(slices.Concat(phrases[:last]...), count(), phrases[last])}
+}
+
+// step is a rule that only leads on or keeps records, and is not worth a counter.
+func step(phrases ...phrase) namedRule {
+	return namedRule{expressions: slices.Concat(phrases...)}
+}
+
+func (r ruleset) fromSandbox() phrase { return linkNamed(expr.MetaKeyIIFNAME, r.linkPrefix) }
+func (r ruleset) toSandbox() phrase   { return linkNamed(expr.MetaKeyOIFNAME, r.linkPrefix) }
+
+func (r ruleset) sets() []nftables.Set {
+	sets := slices.Concat(recordSets(), publicationSets())
+	for _, name := range []string{passesMap, divertsMap} {
+		sets = append(sets, nftables.Set{Name: name, KeyType: nftables.TypeDevGroup, KeyByteOrder: binaryutil.NativeEndian, IsMap: true, DataType: nftables.TypeVerdict})
+	}
+	return append(sets, linkSet(connectionsSet, 2*hostdriver.MaxSlots))
+}
+
+// linkSet is one to which packets add the names of their links.
+func linkSet(name string, size uint32) nftables.Set {
+	return nftables.Set{Name: name, KeyType: nftables.TypeIFName, KeyByteOrder: binaryutil.NativeEndian, Dynamic: true, Size: size}
 }
 
 func (r ruleset) chains() []chain {
-	fromSandbox := linkNamed(expr.MetaKeyIIFNAME, r.linkPrefix)
-	toSandbox := linkNamed(expr.MetaKeyOIFNAME, r.linkPrefix)
-	toGateway := destination(netip.PrefixFrom(r.gateway, r.gateway.BitLen()))
-	refuseSealed := rule("refuse a sandbox without internet access", notInGroup(openGroup), goTo(hostdriver.RefusedNoInternet))
-
-	input := []namedRule{
-		rule("pass replies to the host", isReply(), accept()),
-		rule("pass neighbour solicitations", icmp6Type(neighbourSolicitation), accept()),
-		rule("pass neighbour advertisements", icmp6Type(neighbourAdvertisement), accept()),
-		refuseSealed,
+	chains := slices.Concat(refusalChains(), r.translationChains(), r.hostChains(), r.forwardChains(), []chain{r.sourceChain()})
+	if r.hasPublished {
+		chains = append(chains, r.leavingChain())
 	}
-	var redirects, strangers []namedRule
-	for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
-		port, dns := r.resolverPorts[protocol], "DNS over "+protocolName(protocol)
-		redirects = append(redirects, rule("redirect "+dns, fromSandbox, toGateway, destinationPort(protocol, dnsPort), redirect(port)))
-		input = append(input, rule("pass "+dns, toGateway, destinationPort(protocol, port), accept()))
-		// A neighbour on the host's network must not use the resolver.
-		strangers = append(strangers, rule("drop other machines' "+dns, toGateway, destinationPort(protocol, port), isOriginal(), drop()))
-	}
-	input = append(input, rule("refuse all else to the host", goTo(hostdriver.RefusedHost)))
+	return chains
+}
 
-	egress := []namedRule{refuseSealed}
-	for _, closed := range slices.Concat(hostdriver.PrivateRanges, r.subnets) {
-		egress = append(egress, rule(closedRulePrefix+closed.String(), destination(closed), goTo(hostdriver.RefusedPrivate)))
-	}
-	egress = append(egress, rule("pass all else", accept()))
-
-	marks := []namedRule{
-		rule("drop forged sources", fromSandbox, sourceIsForged(), goTo(hostdriver.RefusedForged)),
-		rule("mark sandboxes' packets as filtered", fromSandbox, addMark(filteredMark)),
+func (r ruleset) sourceChain() chain {
+	rules := []namedRule{
+		step(r.fromSandbox(), sourceIsTrue(), setMark(filteredMark), accept()),
+		rule("drop forged sources", r.fromSandbox(), refuseAs(hostdriver.RefusedForged)),
 	}
 	for _, subnet := range r.subnets {
 		// Behind a VPN, say. The guard knows only addresses, and would shut them out.
-		marks = append(marks, rule("mark other machines in "+subnet.String(), linkNotNamed(expr.MetaKeyIIFNAME, hostdriver.LinkPrefix), source(subnet), addMark(filteredMark)))
+		rules = append(rules, rule("mark other machines in "+subnet.String(), linkNotNamed(expr.MetaKeyIIFNAME, hostdriver.LinkPrefix), source(subnet), addMark(filteredMark)))
 	}
-	forward := []namedRule{
-		rule("send sandboxes' packets to to-outside", fromSandbox, goTo("to-outside")),
-		rule("pass replies to sandboxes", toSandbox, isReply(), accept()),
-		rule("drop all else to sandboxes", toSandbox, goTo(hostdriver.RefusedInbound)),
-	}
-	forward = slices.Concat(forward, keepApart(unix.NFPROTO_IPV4, r.separate[forwarding4]), keepApart(unix.NFPROTO_IPV6, r.separate[forwarding6]))
+	return filtering("prerouting", unix.NF_INET_PRE_ROUTING, rawPriority, rules...)
+}
 
-	hooked := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority, rules ...namedRule) chain {
-		return chain{nftables.Chain{Name: name, Type: kind, Hooknum: hook, Priority: priority}, rules}
+// forwardChains judge every packet, in both directions, by where its connection's first one went. So a new policy holds
+// for open connections from its first moment. What no chain decides, such as a group without a filter, comes back and is dropped.
+func (r ruleset) forwardChains() []chain {
+	var byDefault []namedRule
+	for _, closed := range slices.Concat(netpolicy.PrivateRanges, r.subnets) {
+		byDefault = append(byDefault, rule(closedRulePrefix+closed.String(), dialled(closed), refuseAs(hostdriver.RefusedPrivate)))
 	}
 	return []chain{
-		// Refusing, not dropping, makes a blocked connection fail at once.
-		{nftables.Chain{Name: "refuse"}, []namedRule{
-			rule("answer TCP with a reset", protocolIs(unix.IPPROTO_TCP), resetTCP()),
-			rule("answer all else as unreachable", unreachable()),
-		}},
-		recording(hostdriver.RefusedNoInternet, expr.MetaKeyIIFNAME, goTo("refuse")),
-		recording(hostdriver.RefusedHost, expr.MetaKeyIIFNAME, goTo("refuse")),
-		recording(hostdriver.RefusedPrivate, expr.MetaKeyIIFNAME, goTo("refuse")),
-		recording(hostdriver.RefusedForged, expr.MetaKeyIIFNAME, drop()),
-		recording(hostdriver.RefusedInbound, expr.MetaKeyOIFNAME, drop()),
-		{nftables.Chain{Name: "to-host"}, input},
-		{nftables.Chain{Name: "to-outside"}, egress},
-		hooked("prerouting", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, marks...),
-		hooked("dns", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest, redirects...),
-		hooked("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter,
-			slices.Insert(strangers, 0, rule("send sandboxes' packets to to-host", fromSandbox, goTo("to-host")))...),
-		hooked("forward", nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter, forward...),
-		hooked("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource,
-			rule("translate sandboxes' addresses", fromSandbox, masquerade())),
+		plain(defaultChain, append(byDefault, rule("pass all else", pass()))...),
+		plain("from-sandbox",
+			rule("refuse to a sandbox without internet access", isOriginal(), inGroup(expr.MetaKeyOIFGROUP, sealedGroup), refuseAs(hostdriver.RefusedPrivate)),
+			// Such as a port that Docker publishes on the host's address.
+			rule("refuse what another table has redirected", isOriginal(), isRedirected(), refuseAs(hostdriver.RefusedHost)),
+			step(isRedirected(), goTo("from-published")),
+			rule("drop replies of a sandbox without internet access", isReply(), inGroup(expr.MetaKeyIIFGROUP, sealedGroup), drop())),
+		plain("from-published", append(passPublished("pass replies from published ports", expr.MetaKeyIIFNAME, pass()),
+			rule("refuse replies from ports that are no longer published", goTo(refuseChain)))...),
+		plain("to-published", passPublished("pass to published ports", expr.MetaKeyOIFNAME, pass())...),
+		plain("to-sandbox",
+			step(isOriginal(), isRedirected(), jump("to-published")),
+			rule("drop all else to sandboxes", refuseAs(hostdriver.RefusedInbound))),
+		filtering("forward", unix.NF_INET_FORWARD, filterPriority, slices.Concat([]namedRule{
+			// These two decide nearly every packet.
+			step(isOriginal(), r.fromSandbox(), isNotRedirected(), notInGroup(expr.MetaKeyOIFGROUP, sealedGroup), byGroup(expr.MetaKeyIIFGROUP, passesMap)),
+			step(isReply(), r.toSandbox(), notInGroup(expr.MetaKeyIIFGROUP, sealedGroup), byGroup(expr.MetaKeyOIFGROUP, passesMap)),
+			step(r.fromSandbox(), jump("from-sandbox")),
+			step(r.toSandbox(), jump("to-sandbox")),
+			rule("drop sandboxes' packets that have no connection or no policy", r.fromSandbox(), drop()),
+			step(r.toSandbox(), drop()),
+		}, keepApart(unix.NFPROTO_IPV4, r.separate[forwarding4]), keepApart(unix.NFPROTO_IPV6, r.separate[forwarding6]))...),
 	}
+}
+
+func (r ruleset) hostChains() []chain {
+	toHost := []namedRule{
+		step(isReply(), isRedirected(), goTo("from-published")),
+		rule("pass replies to the host", isReply(), pass()),
+		rule("pass neighbour solicitations", icmp6Type(neighbourSolicitation), pass()),
+		rule("pass neighbour advertisements", icmp6Type(neighbourAdvertisement), pass()),
+		rule("refuse a sandbox without internet access", inGroup(expr.MetaKeyIIFGROUP, sealedGroup), refuseAs(hostdriver.RefusedNoInternet)),
+	}
+	if r.checksSockets {
+		toHost = append(toHost, rule("refuse to a program that has taken a stopped daemon's port", isNew(), socketIsOrdinary(), refuseAs(hostdriver.RefusedHost)))
+	}
+	input := []namedRule{step(r.fromSandbox(), jump("to-host")), step(r.fromSandbox(), drop())}
+	serve := func(name string, protocol byte, at netip.AddrPort) {
+		toHost = append(toHost, rule("pass "+name, sentTo(protocol, at), isRedirected(), pass()))
+		// A neighbour on the host's network must not use it.
+		input = append(input, rule("drop other machines' "+name, sentTo(protocol, at), isOriginal(), drop()))
+	}
+	for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
+		serve("DNS over "+protocolName(protocol), protocol, netip.AddrPortFrom(r.gateway, r.resolverPorts[protocol]))
+	}
+	input = append(input, rule("drop other machines' requests for credentials", sentTo(unix.IPPROTO_TCP, r.credentialProxy()),
+		linkNotNamed(expr.MetaKeyIIFNAME, "lo\x00"), linkNotNamed(expr.MetaKeyIIFNAME, hostdriver.LinkPrefix), isOriginal(), drop()))
+	for _, proxy := range r.proxies {
+		serve("flows to the proxy at "+proxy.Addr().String(), unix.IPPROTO_TCP, proxy)
+	}
+	return []chain{
+		plain("to-host", append(toHost, rule("refuse all else to the host", refuseAs(hostdriver.RefusedHost)))...),
+		filtering("input", unix.NF_INET_LOCAL_IN, filterPriority, input...),
+		plain("from-host", step(hasMarks(passedMark), accept()), step(jump("to-published")),
+			rule("drop the host's packets to ports that are no longer published", drop())),
+	}
+}
+
+// leavingChain sees the host's own packets to published ports, for which the output hook still has the route from before the translation.
+// Every packet meets it, so it is left out until a port is published.
+func (r ruleset) leavingChain() chain {
+	return filtering("leaving", unix.NF_INET_POST_ROUTING, filterPriority, step(isRedirected(), isOriginal(), r.toSandbox(), goTo("from-host")))
+}
+
+func (r ruleset) translationChains() []chain {
+	var arriving []namedRule
+	if r.maxConnections > 0 {
+		arriving = append(arriving, rule("refuse a sandbox that has too many connections", r.fromSandbox(), hasMoreConnections(r.maxConnections), refuseAs(hostdriver.RefusedConnections)))
+	}
+	for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
+		arriving = append(arriving, rule("redirect DNS over "+protocolName(protocol),
+			r.fromSandbox(), sentTo(protocol, netip.AddrPortFrom(r.gateway, dnsPort)), redirect(netip.AddrPortFrom(r.gateway, r.resolverPorts[protocol]))))
+	}
+	arriving = append(arriving,
+		step(r.fromSandbox(), byGroup(expr.MetaKeyIIFGROUP, divertsMap)),
+		step(linkNotNamed(expr.MetaKeyIIFNAME, hostdriver.LinkPrefix), destinationType(unix.RTN_LOCAL), goTo(publishChain)))
+
+	divert := []namedRule{step(sentTo(unix.IPPROTO_TCP, r.credentialProxy()), goTo("to-proxy"))}
+	for _, own := range []uint32{unix.RTN_LOCAL, unix.RTN_ANYCAST, unix.RTN_BROADCAST} {
+		// to-host refuses these.
+		divert = append(divert, step(destinationType(own), accept()))
+	}
+	var toProxy []namedRule
+	for _, proxy := range r.proxies {
+		toProxy = append(toProxy, rule("redirect to the proxy at "+proxy.Addr().String(), familyIs(familyOf(proxy.Addr())), protocolIs(unix.IPPROTO_TCP), redirect(proxy)))
+	}
+
+	leaving := []namedRule{step(r.toSandbox(), accept())}
+	for _, subnet := range r.subnets {
+		leaving = append(leaving, rule("drop to a missing sandbox in "+subnet.String(), r.fromSandbox(), destination(subnet), drop()))
+	}
+	return []chain{
+		plain("to-proxy", toProxy...),
+		plain(divertChain, append(divert, step(goTo("to-proxy")))...),
+		publishingChain(),
+		translating("arriving", unix.NF_INET_PRE_ROUTING, destinationNATPriority, arriving...),
+		translating("starting", unix.NF_INET_LOCAL_OUT, destinationNATPriority, step(destinationType(unix.RTN_LOCAL), goTo(publishChain))),
+		translating("postrouting", unix.NF_INET_POST_ROUTING, sourceNATPriority,
+			append(leaving, rule("translate sandboxes' addresses", r.fromSandbox(), masquerade()))...),
+	}
+}
+
+func (r ruleset) credentialProxy() netip.AddrPort {
+	return netip.AddrPortFrom(r.gateway, hostdriver.CredentialPort)
+}
+
+// hasMoreConnections counts this one against its link.
+func hasMoreConnections(limit uint32) phrase {
+	return say(meta(expr.MetaKeyIIFNAME), &expr.Dynset{
+		SetName: connectionsSet, SrcRegKey: register, Operation: unix.NFT_DYNSET_OP_ADD,
+		Exprs: []expr.Any{&expr.Connlimit{Count: limit, Flags: expr.NFT_CONNLIMIT_F_INV}},
+	})
 }
 
 // keepApart spares packets that stay on one interface, as those of a bridge do.
@@ -133,76 +255,4 @@ func keepApart(family byte, names []string) (rules []namedRule) {
 		}
 	}
 	return rules
-}
-
-// ensure replaces the table in one transaction if it is not whole, or if forced.
-func (r *ruleset) ensure(force bool) (changed bool, err error) {
-	now, err := generation()
-	if err != nil || !force && now == r.wholeAt {
-		return false, err
-	}
-	conn, err := nftables.New(nftables.AsLasting())
-	if err != nil {
-		return false, err
-	}
-	defer func() { _ = conn.CloseLasting() }()
-	table := &nftables.Table{Name: r.table, Family: nftables.TableFamilyINet}
-	chains := r.chains()
-	damaged := func(c chain) bool {
-		rules, err := conn.GetRules(table, &c.Chain)
-		return err != nil || len(rules) != len(c.rules)
-	}
-	if !force && !slices.ContainsFunc(chains, damaged) {
-		r.wholeAt = now
-		return false, nil
-	}
-	// Adding first makes the deletion succeed whether or not the table exists.
-	conn.DelTable(conn.AddTable(table))
-	conn.AddTable(table)
-	for _, set := range recordSets(table) {
-		if err := conn.AddSet(set, nil); err != nil {
-			return false, err
-		}
-	}
-	for _, c := range chains {
-		c.Table = table
-		added := conn.AddChain(&c.Chain)
-		for _, rule := range c.rules {
-			stored := &nftables.Rule{Table: table, Chain: added, Exprs: rule.expressions}
-			if rule.name != "" {
-				stored.UserData = userdata.AppendString(nil, userdata.TypeComment, rule.name)
-			}
-			conn.AddRule(stored)
-		}
-	}
-	return true, conn.Flush()
-}
-
-// generation changes with every change to any table, and costs far less to read than our rules do.
-func generation() (string, error) {
-	request := nl.NewNetlinkRequest(unix.NFNL_SUBSYS_NFTABLES<<8|unix.NFT_MSG_GETGEN, 0)
-	request.AddData(&nl.Nfgenmsg{})
-	replies, err := request.Execute(unix.NETLINK_NETFILTER, 0)
-	if err != nil {
-		return "", err
-	}
-	// The header and the first attribute, which is the number. The rest names the caller.
-	return string(replies[0][:nl.SizeofNfgenmsg+8]), nil
-}
-
-func (r ruleset) remove() error {
-	conn, err := nftables.New()
-	if err != nil {
-		return err
-	}
-	conn.DelTable(conn.AddTable(&nftables.Table{Name: r.table, Family: nftables.TableFamilyINet}))
-	return conn.Flush()
-}
-
-// othersExist reports whether another installation has a table.
-func (r ruleset) othersExist() (bool, error) {
-	tables, err := new(nftables.Conn).ListTablesOfFamily(nftables.TableFamilyINet)
-	return slices.ContainsFunc(tables, func(table *nftables.Table) bool {
-		return table.Name != r.table && strings.HasPrefix(table.Name, "coppice-")
-	}), err
 }

@@ -112,6 +112,10 @@ func (h *Host) attach(boot jail.Boot, holdsFolder bool, path string, env []strin
 	if err := h.enforceOn(p); err != nil {
 		return nil, err
 	}
+	// FreeBSD has one mount table, so the guest must see what is mounted later. Linux passes that on from a shared mount.
+	if err := unix.Mount("", p.path(), "", unix.MS_REC|unix.MS_SHARED, ""); err != nil {
+		return nil, notModelled("a guest whose root is not the top of a file system (%v)", err)
+	}
 	streams, fd, err := console.Pair()
 	if err != nil {
 		return nil, err
@@ -155,14 +159,15 @@ func (h *Host) fork(p *prison, path string, env []string, files []*os.File) (*os
 	if err := errors.Join(unix.Setns(int(p.stack.namespace), unix.CLONE_NEWNET), unix.Unshare(unix.CLONE_NEWNS)); err != nil {
 		return nil, err
 	}
-	usr := filepath.Join(p.path(), "usr")
-	if err := errors.Join(
-		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
-		os.MkdirAll(usr, 0o755),
-		unix.Mount(p.path(), p.path(), "", unix.MS_BIND|unix.MS_REC, ""),
-		unix.Mount(h.options.Usr, usr, "", unix.MS_BIND, ""),
-		unix.Mount("", usr, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""),
-	); err != nil {
+	err := errors.Join(unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""), unix.Mount(p.path(), p.path(), "", unix.MS_BIND|unix.MS_REC, ""))
+	for _, name := range Programs {
+		source, at := filepath.Join(h.options.Usr, name), filepath.Join(p.path(), "usr", name)
+		// Which of them there are depends on the architecture.
+		if _, missing := os.Stat(source); missing == nil && err == nil {
+			err = errors.Join(unix.Mount(source, at, "", unix.MS_BIND, ""), unix.Mount("", at, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+		}
+	}
+	if err != nil {
 		return nil, fmt.Errorf("mounting the stand-in userland: %w", err)
 	}
 	attributes := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}

@@ -10,8 +10,11 @@
 //   - Memory is limited at once and Linux picks the victim, which is never the agent. FreeBSD
 //     looks once a second, and kills each process that has grown while the limit is passed.
 //   - A login class's maxproc and nthr are not read: the Linux guest caps each command by itself.
-//   - pf has no optimizer, log, timeouts or sequence checks, drops where it would answer
+//   - A process that is throttled to nothing still gets a hundredth of a core, and a child of vfork can be stopped.
+//   - Files that are open in a mount still work after it is forced away, and sockets in a nullfs are always shared.
+//   - pf has no optimizer, timeouts or sequence checks, drops where it would answer
 //     an outbound packet, and counts as evaluations only those that a rule wins.
+//   - A pipe shapes all that crosses its interface in its direction, and a packet can go through two.
 //   - No rc script or devd reacts to a new interface.
 package model
 
@@ -21,6 +24,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/vishvananda/netlink"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
@@ -35,9 +40,12 @@ func notModelled(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrNotModelled, fmt.Sprintf(format, args...))
 }
 
+// Programs are the folders of a jail's /usr that Linux's stand in for. They must exist.
+var Programs = []string{"bin", "sbin", "lib", "lib64", "libexec", "include"}
+
 // Options describes a host.
 type Options struct {
-	// Usr is a Linux /usr, which each guest sees at its own.
+	// Usr is a Linux /usr, whose Programs each guest sees at its own.
 	Usr string
 }
 
@@ -55,12 +63,14 @@ type Host struct {
 	sysctls    map[string][]byte
 	prisons    []*prison
 	lastJID    int
-	mounts     []kernel.Mount
+	mounts     []*mount
+	lastMount  int32
 	devfsRules map[int][]devfsRule
 	limits     []limit
 	stack      *stack
 	epairs     map[int][2]*nic
 	pf         *firewall
+	log        *packetLog
 }
 
 var _ kernel.Kernel = (*Host)(nil)
@@ -95,7 +105,7 @@ func (h *Host) leave(err *error) {
 	h.mu.Unlock()
 }
 
-// Inventory has a sorted line for each living jail, mount, end of an epair, anchor with rules or tables, and rctl rule.
+// Inventory has a sorted line for each living jail, mount, end of an epair, anchor with rules or tables, pipe, alias of lo0 and rctl rule.
 func (h *Host) Inventory() []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -114,6 +124,17 @@ func (h *Host) Inventory() []string {
 	for path := range h.pf.rulesets {
 		if path != mainRuleset {
 			lines = append(lines, "anchor "+path)
+		}
+	}
+	for number := range h.pf.pipes {
+		lines = append(lines, fmt.Sprint("pipe ", number))
+	}
+	if _, link, err := h.stack.find(loopbackName); err == nil {
+		addresses, _ := h.stack.addresses(link, netlink.FAMILY_V6)
+		for _, address := range addresses {
+			if !address.IP.IsLoopback() {
+				lines = append(lines, "alias "+address.IP.String())
+			}
 		}
 	}
 	for _, l := range h.limits {
@@ -136,13 +157,14 @@ func (h *Host) Close() error {
 	defer h.mu.Unlock()
 	problems := h.unmodelled
 	for _, m := range slices.Backward(h.mounts) {
-		problems = append(problems, detach(m))
+		problems = append(problems, m.detach())
 	}
 	for _, ends := range h.epairs {
 		problems = append(problems, h.destroyEpair(ends[0]))
 	}
 	h.mounts, h.unmodelled = nil, nil
 	problems = append(problems, h.pf.uninstall(), h.cgroups.Remove())
+	h.log.stop()
 	h.stack.close()
 	return errors.Join(problems...)
 }

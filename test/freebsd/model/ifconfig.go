@@ -81,7 +81,7 @@ func (h *Host) configure(c *call, n *nic, words []string) error {
 		family, words = words[0], words[1:]
 	}
 	var address netip.Prefix
-	alias := false
+	alias, removes := false, false
 	for len(words) > 0 {
 		word, value := words[0], ""
 		if words = words[1:]; hasWord("name description descr group -group mtu vnet", word) {
@@ -100,6 +100,8 @@ func (h *Host) configure(c *call, n *nic, words []string) error {
 			address = prefix
 		case word == "alias":
 			alias = true
+		case word == "-alias":
+			removes = true
 		case hasWord("no_dad -ifdisabled -accept_rtadv", word) && family == "inet6":
 			// The last two are how an interface starts, unless an rc script has been at it.
 			n.noDAD = n.noDAD || word == "no_dad"
@@ -112,7 +114,17 @@ func (h *Host) configure(c *call, n *nic, words []string) error {
 	if !address.IsValid() {
 		return nil
 	}
-	return n.addAddress(address, alias)
+	if !removes {
+		return n.addAddress(address, alias)
+	}
+	_, link, err := n.stack.find(n.name)
+	if err == nil {
+		err = n.stack.AddrDel(link, &netlink.Addr{IPNet: ipNet(address)})
+	}
+	if errors.Is(err, unix.EADDRNOTAVAIL) {
+		return c.fail("ioctl (SIOCDIFADDR): Can't assign requested address")
+	}
+	return err
 }
 
 func (h *Host) setAttribute(c *call, n *nic, word, value string) error {
@@ -123,6 +135,12 @@ func (h *Host) setAttribute(c *call, n *nic, word, value string) error {
 	switch word {
 	case "up":
 		return n.raise(link)
+	case "lro", "-lro":
+		// An epair lacks the capability, and any other interface stands for a card that has it.
+		if n.epair || n.name == loopbackName {
+			return c.notModelled()
+		}
+		n.largeReceive = word == "lro"
 	case "down":
 		return n.stack.LinkSetDown(link)
 	case "description", "descr":
@@ -231,7 +249,8 @@ func (n *nic) addAddress(address netip.Prefix, alias bool) error {
 		err = n.stack.AddrDel(link, &old[0])
 	}
 	added := &netlink.Addr{IPNet: ipNet(address)}
-	if n.noDAD && address.Addr().Is6() {
+	// in6if_do_dad in sys/netinet6/in6.c leaves out loopback.
+	if (n.noDAD || n.name == loopbackName) && address.Addr().Is6() {
 		added.Flags = unix.IFA_F_NODAD
 	}
 	return errors.Join(err, n.stack.AddrReplace(link, added))
@@ -261,7 +280,7 @@ func (s *stack) describe(c *call, link netlink.Link) error {
 		c.printf("\tdescription: %s\n", n.description)
 	}
 	if n.name != loopbackName {
-		c.printf("\toptions=8<VLAN_MTU>\n\tether %s\n", link.Attrs().HardwareAddr)
+		c.printf("\toptions=%s\n\tether %s\n", map[bool]string{false: "8<VLAN_MTU>", true: "408<VLAN_MTU,LRO>"}[n.largeReceive], link.Attrs().HardwareAddr)
 	}
 	addresses, err := s.addresses(link, netlink.FAMILY_ALL)
 	for _, address := range addresses {

@@ -36,7 +36,11 @@ type nic struct {
 	// groups leaves out "all".
 	groups []string
 	noDAD  bool
-	stack  *stack
+	// largeReceive is IFCAP_LRO, which only changes what is shown.
+	largeReceive bool
+	// pipe is the one that what it sends goes through.
+	pipe  pipe
+	stack *stack
 	// An epair's ends share a unit.
 	epair bool
 	unit  int
@@ -196,7 +200,7 @@ func (n *nic) move(to *stack) error {
 		return err
 	}
 	delete(n.stack.nics, n.name)
-	n.stack, n.groups, n.noDAD, to.nics[n.name] = to, []string{"epair"}, false, n
+	n.stack, n.groups, n.noDAD, n.pipe, to.nics[n.name] = to, []string{"epair"}, false, pipe{}, n
 	return nil
 }
 

@@ -30,8 +30,8 @@ type fileSystem struct {
 var fileSystems = map[string]fileSystem{
 	"devfs":   {"ruleset", "export", true, (*Host).mountDevfs},
 	"tmpfs":   {"size inodes mode uid gid", "easize maxfilesize export union nonc nomtime pgread", true, (*Host).mountTmpfs},
-	"fdescfs": {"", "", false, (*Host).mountFdescfs},
-	"nullfs":  {"target", "", false, (*Host).mountNullfs},
+	"fdescfs": {"nodup", "", false, (*Host).mountFdescfs},
+	"nullfs":  {"target nounixbypass", "", false, (*Host).mountNullfs},
 }
 
 // Nmount follows vfs_donmount. Mounts stack, and both paths' links are followed.
@@ -69,15 +69,25 @@ func (h *Host) Nmount(iovecs [][]byte, flags int) (err error) {
 			return o.refuse(kernel.EINVAL, "mount option <%s> is unknown", name)
 		}
 	}
-	at, err := realFolder(path)
+	point, on, err := h.lookUp(path)
 	if err != nil {
 		return err
 	}
-	from, err := system.mount(h, o, at, linuxFlags)
+	defer func() { _ = point.Close() }()
+	// vfs_getnewfsid in sys/kern/vfs_subr.c.
+	h.lastMount++
+	o.made = &mount{Mount: kernel.Mount{Type: kind, On: on, ID: [2]int32{-0x7fff0100 + h.lastMount, 41}}, nodup: o.has("nodup")}
+	at := on
+	if kind == "nullfs" {
+		at = descriptorPath(int(point.Fd()))
+	}
+	if o.made.From, err = system.mount(h, o, at, linuxFlags); err == nil && o.made.root == nil {
+		o.made.root, err = os.OpenFile(at, unix.O_PATH, 0)
+	}
 	if err != nil {
 		return errnoOf(err)
 	}
-	h.mounts = append(h.mounts, kernel.Mount{Type: kind, From: from, On: at})
+	h.mounts = append(h.mounts, o.made)
 	return nil
 }
 
@@ -123,6 +133,7 @@ func mountSynthetic(at string, flags uintptr, fill func() error) error {
 }
 
 // mountNullfs prefers from to target. It is listed with its source as that was spelt, and leaves out the mounts beneath that.
+// Only in devfs is a device's file a device. The flags are set first, or a running guest would not get them.
 func (h *Host) mountNullfs(o options, at string, flags uintptr) (string, error) {
 	source, terminated := text(o.values["target"])
 	if o.has("from") {
@@ -131,55 +142,23 @@ func (h *Host) mountNullfs(o options, at string, flags uintptr) (string, error) 
 	if !terminated {
 		return "", kernel.EINVAL
 	}
-	if err := unix.Mount(source, at, "", unix.MS_BIND, ""); err != nil {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
 		return "", err
 	}
-	return source, unix.Mount("", at, "", unix.MS_REMOUNT|unix.MS_BIND|flags, "")
-}
-
-func beneath(path, folder string) bool {
-	return strings.HasPrefix(path, strings.TrimSuffix(folder, "/")+"/")
-}
-
-// Unmount follows kern_unmount and dounmount: the newest mount on a path goes, unless its files are in use.
-func (h *Host) Unmount(path string, flags int) (err error) {
-	h.mu.Lock()
-	defer h.leave(&err)
-	if flags&^kernel.UnmountForce != 0 {
-		return notModelled("unmount with the flags %#x", flags)
+	defer func() { _ = unix.Close(tree) }()
+	attributes := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV, Propagation: unix.MS_PRIVATE}
+	for flag, attribute := range map[uintptr]uint64{unix.MS_RDONLY: unix.MOUNT_ATTR_RDONLY, unix.MS_NOSUID: unix.MOUNT_ATTR_NOSUID, unix.MS_NOEXEC: unix.MOUNT_ATTR_NOEXEC} {
+		if flags&flag != 0 {
+			attributes.Attr_set |= attribute
+		}
 	}
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &attributes); err != nil {
+		return "", err
 	}
-	at := len(h.mounts) - 1
-	for at >= 0 && h.mounts[at].On != path {
-		at--
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, at, unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_SYMLINKS); err != nil {
+		return "", err
 	}
-	if at < 0 {
-		return kernel.EINVAL
-	}
-	covered := slices.ContainsFunc(h.mounts[at:], func(m kernel.Mount) bool { return beneath(m.On, path) })
-	inUse := h.findPrison(func(p *prison) bool {
-		return p.holdsFiles && beneath(path, p.path()) || p.path() == path || beneath(p.path(), path)
-	}) != nil
-	switch {
-	case flags == 0 && (covered || inUse):
-		return kernel.EBUSY
-	case covered:
-		return notModelled("forcing away %s from under another mount", path)
-	}
-	if err := detach(h.mounts[at]); err != nil {
-		return errnoOf(err)
-	}
-	h.mounts = slices.Delete(h.mounts, at, at+1)
-	return nil
-}
-
-func detach(m kernel.Mount) error { return unix.Unmount(m.On, unix.MNT_DETACH) }
-
-// Mounts is getfsstat(2), oldest first. It has the root and what Nmount made.
-func (h *Host) Mounts() (mounts []kernel.Mount, err error) {
-	h.mu.Lock()
-	defer h.leave(&err)
-	return append([]kernel.Mount{{Type: "ufs", From: "/dev/gpt/rootfs", On: "/"}}, h.mounts...), nil
+	o.made.root, err = os.OpenFile(descriptorPath(tree), unix.O_PATH, 0)
+	return source, err
 }

@@ -41,6 +41,8 @@ func errnoOf(err error) error {
 type options struct {
 	names  []string
 	values map[string][]byte
+	// made is the mount that they are for.
+	made *mount
 }
 
 // readOptions follows vfs_buildopts in sys/kern/vfs_mount.c. Of a name and its repeat or negation, the last counts.

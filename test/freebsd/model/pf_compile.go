@@ -15,6 +15,9 @@ import (
 // ownReply marks a refusal or an ICMP error of the host's own. pf sends its own past the rules, with M_SKIP_FIREWALL.
 const ownReply = 0xffff
 
+// A packet's mark has its tag, and above that the last rule to match it that was not quick.
+const tagMask, lastMatchShift = 0xffff, 16
+
 // hook is where pf meets packets in one direction. Translation comes before filtering in both (pf.conf(5)).
 type hook struct {
 	direction, interfaceKey, translation, translated string
@@ -31,14 +34,17 @@ var hooks = []hook{
 type compiler struct {
 	*firewall
 	hook
-	links    []netlink.Link
-	out      strings.Builder
+	links []netlink.Link
+	out   program
+	// part is what the next rules belong to: an anchor, or the interface of some states.
+	part     string
 	counters map[string]bool
+	making   map[origin]bool
 	err      error
 }
 
 func (c *compiler) emit(chain string, words ...string) {
-	fmt.Fprintf(&c.out, "add rule inet pf %s_%s %s\n", chain, c.direction, strings.Join(words, " "))
+	c.out.add(chain+"_"+c.direction, c.part, strings.Join(words, " "))
 }
 
 func counterName(r *rule, what string) string { return fmt.Sprintf("rule%d_%s", r.id, what) }
@@ -87,7 +93,8 @@ func (c *compiler) tagNumber(name string) int {
 func (c *compiler) prefixes(anchor string, a address, family string) []string {
 	all := []netip.Prefix{a.prefix}
 	if a.table != "" {
-		all = c.table(anchor, a.table)
+		found, _ := c.table(anchor, a.table)
+		all = slices.Clip(found.entries)
 	}
 	name, firstOnly := strings.CutSuffix(a.dynamic, ":0")
 	for _, link := range c.links {
@@ -113,10 +120,18 @@ func (c *compiler) prefixes(anchor string, a address, family string) []string {
 
 var nftFamilies = map[string]struct{ name, header string }{"inet": {"ipv4", "ip"}, "inet6": {"ipv6", "ip6"}}
 
+func protocolMatch(s step, family string) string {
+	match := "meta nfproto " + nftFamilies[family].name
+	if s.proto != "" {
+		match += fmt.Sprint(" meta l4proto ", map[string]int{"icmp": 1, "tcp": 6, "udp": 17, "ipv6-icmp": 58}[s.proto])
+	}
+	return match
+}
+
 // conditions returns false if nothing of the family can match.
 func (c *compiler) conditions(s step, family string) (string, bool) {
-	words := []string{"meta nfproto " + nftFamilies[family].name}
-	for _, r := range append(slices.Clip(s.callers), s.rule) {
+	words := []string{protocolMatch(s, family)}
+	for _, r := range append(slices.Clip(s.callers), caller{rule: s.rule}) {
 		if cmp.Or(r.direction, c.direction) != c.direction || cmp.Or(r.family, family) != family {
 			return "", false
 		}
@@ -124,14 +139,10 @@ func (c *compiler) conditions(s step, family string) (string, bool) {
 			words = append(words, c.onInterfaces(c.members(r.on), r.notOn))
 		}
 	}
-	if s.proto != "" {
-		number := map[string]int{"icmp": 1, "tcp": 6, "udp": 17, "ipv6-icmp": 58}[s.proto]
-		words = append(words, fmt.Sprint("meta l4proto ", number))
-	}
 	for i, end := range []endpoint{s.from, s.to} {
 		side := "sd"[i : i+1]
-		if end.port != 0 {
-			words = append(words, fmt.Sprintf("%s %sport %d", s.proto, side, end.port))
+		if end.ports.given {
+			words = append(words, fmt.Sprintf("%[1]s %[2]sport >= %[3]d %[1]s %[2]sport <= %[4]d", s.proto, side, end.ports.first, end.ports.last))
 		}
 		if end.address == (address{}) {
 			continue
@@ -148,45 +159,36 @@ func (c *compiler) conditions(s step, family string) (string, bool) {
 		words = append(words, fmt.Sprint(map[string]string{"inet": "icmp", "inet6": "icmpv6"}[family], " type ", icmpTypes[family][s.icmpType]))
 	}
 	if s.tagged != "" {
-		words = append(words, fmt.Sprint("meta mark", operator(s.notTagged), c.tagNumber(s.tagged)))
+		words = append(words, fmt.Sprint("meta mark & ", tagMask, operator(s.notTagged), c.tagNumber(s.tagged)))
 	}
 	return strings.Join(words, " "), true
 }
 
 func (c *compiler) setState(half int, o origin) string {
+	c.making[o] = true
 	return fmt.Sprintf("ct mark set ct mark & %#x | %#x", ^uint32(halfMask<<half), c.originNumber(o)<<half)
 }
 
-// translate takes the first rule that matches.
-func (c *compiler) translate(s step, family, match string) {
-	words := []string{match, c.count(s.rule, "won"), c.count(s.rule, c.direction)}
-	if s.tag != "" {
-		words = append(words, fmt.Sprint("meta mark set ", c.tagNumber(s.tag)))
+func (c *compiler) setTag(tag string) string {
+	if tag == "" {
+		return ""
 	}
-	if strings.HasSuffix(s.action, " pass") {
-		words = append(words, c.setState(c.opened, origin{rule: s.rule}))
-	}
-	switch targets := c.prefixes(s.anchor, s.target.address, family); {
-	case strings.HasPrefix(s.action, "no "):
-		words = append(words, "accept")
-	case s.target.dynamic != "" && strings.TrimSuffix(s.target.dynamic, ":0") == s.on:
-		words = append(words, "masquerade")
-	case len(targets) == 0:
-		words = append(words, "drop")
-	default:
-		target := netip.MustParsePrefix(targets[0]).Addr()
-		to := target.String()
-		if s.target.port != 0 {
-			to = netip.AddrPortFrom(target, uint16(s.target.port)).String()
+	return fmt.Sprint("meta mark set ", c.tagNumber(tag))
+}
+
+// passOrDrop drops what a rule sends to a pipe that does not exist (dummynet_io in sys/netpfil/ipfw/ip_dn_io.c, and pf_dummynet_route).
+func (c *compiler) passOrDrop(r *rule) string {
+	if number := r.pipeFor(c.direction); number != 0 {
+		if _, exists := c.pipes[number]; !exists {
+			return "drop"
 		}
-		words = append(words, c.translated, nftFamilies[family].header, "to", to)
 	}
-	c.emit("translate", words...)
+	return "accept"
 }
 
 // filter gives the verdict of a rule that has won. A refusal is a reset for TCP, nothing for ICMP, and else port unreachable.
 func (c *compiler) filter(s step, match string) {
-	counted := c.count(s.rule, "won") + " " + c.count(s.rule, c.direction)
+	counted := c.count(s.rule, "won") + " " + c.count(s.rule, c.direction) + " " + c.logStatement(s)
 	switch {
 	case s.action == "block return" && c.direction == "in":
 		if cmp.Or(s.proto, "tcp") == "tcp" {
@@ -197,7 +199,7 @@ func (c *compiler) filter(s step, match string) {
 	case s.action != "pass":
 		c.emit("rules", match, counted, "drop")
 	case !s.stateful:
-		c.emit("rules", match, counted, "accept")
+		c.emit("rules", match, counted, c.setTag(s.tag), "accept")
 	default:
 		if s.maxStates > 0 {
 			c.emit("rules", match, fmt.Sprint("ct count over ", s.maxStates), "drop")
@@ -214,15 +216,49 @@ func (c *compiler) filter(s step, match string) {
 			c.emit("rules", where, "ct direction original", c.setState(c.opened, origin{s.rule, bound}))
 			c.emit("rules", where, "ct direction reply", c.setState(c.answered, origin{s.rule, bound}))
 		}
-		c.emit("rules", match, counted, "accept")
+		c.emit("rules", match, counted, c.setTag(s.tag), c.passOrDrop(s.rule))
 	}
 }
 
-// decisive orders filter rules so that the first match is pf's choice: the first quick one, or else the last.
-func decisive(steps []step) []step {
-	lingering := slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return s.quick })
-	slices.Reverse(lingering)
-	return append(slices.DeleteFunc(steps, func(s step) bool { return !s.quick }), lingering...)
+// matches are the ways in which a packet can match a rule.
+func (c *compiler) matches(s step) (all []string) {
+	for _, family := range []string{"inet", "inet6"} {
+		switch match, possible := c.conditions(s, family); {
+		case !possible:
+		case !s.synOnly:
+			all = append(all, match)
+		case s.proto == "":
+			all = append(all, match+" meta l4proto != 6")
+			fallthrough
+		default:
+			all = append(all, match+" meta l4proto 6 tcp flags & (syn | ack) == syn")
+		}
+	}
+	return all
+}
+
+// compileFilters is pf_match_rule: each rule that matches leaves its tag, and the first quick one wins, or else the last.
+func (c *compiler) compileFilters() {
+	c.emit("rules", fmt.Sprint("meta mark set meta mark & ", tagMask))
+	var lingering []step
+	for _, s := range c.evaluation(filterKind, step{}) {
+		c.part = s.anchor
+		matches := c.matches(s)
+		if !s.quick && len(matches) > 0 {
+			lingering = append(lingering, s)
+		}
+		for _, match := range matches {
+			if s.quick {
+				c.filter(s, match)
+			} else {
+				c.emit("rules", match, c.setTag(s.tag), fmt.Sprint("meta mark set meta mark & ", tagMask, " | ", len(lingering)<<lastMatchShift))
+			}
+		}
+	}
+	for i, s := range lingering {
+		c.part = s.anchor
+		c.filter(s, fmt.Sprint("meta mark & ", ^uint32(tagMask), " == ", (i+1)<<lastMatchShift))
+	}
 }
 
 func (c *compiler) compileRules() {
@@ -231,22 +267,9 @@ func (c *compiler) compileRules() {
 			c.emit(chain, c.onInterfaces(c.members(name), false), "accept")
 		}
 	}
-	for _, s := range slices.Concat(c.evaluation(mainRuleset, c.translation, nil), decisive(c.evaluation(mainRuleset, filterKind, nil))) {
-		for _, family := range []string{"inet", "inet6"} {
-			switch match, possible := c.conditions(s, family); {
-			case !possible:
-			case s.kind != filterKind:
-				c.translate(s, family, match)
-			case s.synOnly:
-				c.filter(s, match+" meta l4proto 6 tcp flags & (syn | ack) == syn")
-				if s.proto == "" {
-					c.filter(s, match+" meta l4proto != 6")
-				}
-			default:
-				c.filter(s, match)
-			}
-		}
-	}
+	c.compileTranslations()
+	c.compileFilters()
+	c.part = mainRuleset
 	c.emit("rules", "ct direction original ct status", c.translated, c.setState(c.opened, origin{rule: defaultRule}))
 }
 
@@ -256,7 +279,11 @@ func (c *compiler) compileStates() {
 		c.emit("filter", fmt.Sprint("meta mark ", ownReply), "accept")
 	}
 	present := c.members("all")
-	for i, o := range c.origins {
+	for _, o := range slices.SortedStableFunc(slices.Values(c.origins), func(a, b origin) int { return cmp.Compare(a.bound, b.bound) }) {
+		if o.rule == nil {
+			continue
+		}
+		c.part = o.bound
 		var words []string
 		if o.bound != "" {
 			if !slices.Contains(present, o.bound) {
@@ -268,21 +295,22 @@ func (c *compiler) compileStates() {
 			words = append(words, c.count(o.rule, c.direction))
 		}
 		for j, half := range []int{c.opened, c.answered} {
-			has := fmt.Sprintf("ct direction %s ct mark & %#x == %#x", []string{"original", "reply"}[j], halfMask<<half, (i+1)<<half)
-			c.emit("filter", has, strings.Join(words, " "), "accept")
+			has := fmt.Sprintf("ct direction %s ct mark & %#x == %#x", []string{"original", "reply"}[j], halfMask<<half, c.originNumber(o)<<half)
+			c.emit("filter", has, strings.Join(words, " "), c.setTag(o.tag()), c.passOrDrop(o.rule))
 		}
 	}
-	c.emit("filter", "goto rules_"+c.direction)
+	c.part = mainRuleset
+	c.emit("filter", "jump rules_"+c.direction)
 }
 
 // compile returns no rules while pf is off.
-func (f *firewall) compile() (script string, counters map[string]bool, err error) {
-	c := &compiler{firewall: f, counters: map[string]bool{}}
-	if !f.enabled {
-		return "", c.counters, nil
+func (f *firewall) compile() (compiled program, counters map[string]bool, err error) {
+	c := &compiler{firewall: f, out: program{}, counters: map[string]bool{}, making: map[origin]bool{}}
+	if f.making = c.making; !f.enabled {
+		return nil, c.counters, nil
 	}
 	if c.links, err = redump(f.stack.LinkList); err != nil {
-		return "", nil, err
+		return nil, nil, err
 	}
 	for _, compile := range []func(){c.compileRules, c.compileStates} {
 		for _, c.hook = range hooks {
@@ -290,7 +318,7 @@ func (f *firewall) compile() (script string, counters map[string]bool, err error
 		}
 	}
 	if len(f.origins) > halfMask {
-		return "", nil, notModelled("more than %d stateful rules in one host's life", halfMask)
+		return nil, nil, notModelled("more than %d stateful rules at once", halfMask)
 	}
-	return c.out.String(), c.counters, c.err
+	return c.out, c.counters, c.err
 }

@@ -37,7 +37,7 @@ type parser struct {
 func parseConfig(source string) (parsed config, err error) {
 	p := &parser{
 		scanner:     scanner{tokens: lex(source+"\n", 1), macros: map[string]string{}},
-		config:      config{ruleset: ruleset{tables: map[string][]netip.Prefix{}}, limits: map[string]int{}},
+		config:      config{ruleset: ruleset{tables: map[string]table{}}, limits: map[string]int{}},
 		blockPolicy: "drop",
 	}
 	defer func() {
@@ -131,13 +131,15 @@ func (p *parser) tableName() string {
 func (p *parser) table() {
 	p.expect("<")
 	name := p.tableName()
-	for p.take("persist", "const") != "" {
+	var defined table
+	for word := p.take("persist", "const"); word != ""; word = p.take("persist", "const") {
+		defined.persists, defined.constant = defined.persists || word == "persist", defined.constant || word == "const"
 	}
 	p.lacks("file counters")
-	p.tables[name] = nil
 	if p.peek().text == "{" {
-		p.tables[name] = list(&p.scanner, func() netip.Prefix { p.lacks("! }"); return p.prefix() })
+		defined.entries = list(&p.scanner, func() netip.Prefix { p.lacks("! }"); return p.prefix() })
 	}
+	p.tables[name] = defined
 }
 
 func (p *parser) interfaceName() string {

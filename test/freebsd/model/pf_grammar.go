@@ -4,12 +4,14 @@ package model
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
 // unmodelledOptions may follow a filter rule's addresses (filter_opt in sbin/pfctl/parse.y).
-const unmodelledOptions = `af-to allow-opts allow-related binat-to divert-reply divert-to dnpipe dnqueue fragment group max-pkt-rate max-pkt-size
+const unmodelledOptions = `af-to allow-opts allow-related binat-to divert-reply divert-to dnqueue fragment group max-pkt-rate max-pkt-size
 	modulate nat-to once os prio probability queue rdr-to received-on ridentifier rtable scrub set synproxy tos user`
 
 // icmpTypes maps each family's names in sbin/pfctl/pfctl_parser.c to numbers.
@@ -66,15 +68,15 @@ func (p *parser) protocol() string {
 }
 
 func (p *parser) endpoints() (all []endpoint) {
-	addresses, ports := []address{{}}, []int{0}
+	addresses, ranges := []address{{}}, []ports{{}}
 	if p.peek().text != "port" && !p.took("any") {
 		addresses = list(&p.scanner, p.address)
 	}
 	if p.took("port") {
-		ports = list(&p.scanner, func() int { p.take("="); return p.port() })
+		ranges = list(&p.scanner, p.ports)
 	}
 	for _, host := range addresses {
-		for _, port := range ports {
+		for _, port := range ranges {
 			all = append(all, endpoint{host, port})
 		}
 	}
@@ -106,6 +108,30 @@ func (p *parser) address() address {
 	return a
 }
 
+var portRange = regexp.MustCompile(`^(\d+):(\d+)$`)
+
+// ports is port_item.
+func (p *parser) ports() ports {
+	compared := p.took("=")
+	ends := portRange.FindStringSubmatch(p.peek().text)
+	if ends == nil {
+		port := p.port()
+		return ports{given: true, first: port, last: port}
+	}
+	p.word()
+	first, firstErr := strconv.ParseUint(ends[1], 10, 16)
+	last, lastErr := strconv.ParseUint(ends[2], 10, 16)
+	switch {
+	case compared:
+		p.refuse("':' cannot be used with an other port operator")
+	case firstErr != nil || lastErr != nil:
+		p.refuse("illegal port value %s", ends[0])
+	case first > last:
+		p.refuse("invalid port range")
+	}
+	return ports{true, true, int(first), int(last)}
+}
+
 func (p *parser) port() int {
 	p.lacks("! < >")
 	if !p.atNumber() {
@@ -121,11 +147,22 @@ func (p *parser) port() int {
 	if port > 65535 {
 		p.refuse("illegal port value %d", port)
 	}
-	if port == 0 {
-		p.giveUp("port 0")
-	}
 	p.lacks("< >")
 	return port
+}
+
+// pipes gives up on a number that the rule's 16 bits would cut short.
+func (p *parser) pipes() (numbers [2]int) {
+	bracketed := p.took("(")
+	if numbers[0] = p.number(); bracketed && !p.took(")") {
+		p.take(",")
+		numbers[1] = p.number()
+		p.expect(")")
+	}
+	if numbers[0] == 0 || max(numbers[0], numbers[1]) > lastPipe {
+		p.giveUp("these pipes")
+	}
+	return numbers
 }
 
 func (p *parser) tagName() string {
@@ -158,7 +195,7 @@ func (p *parser) anchorCall(action, kind string) {
 	p.lacks("quick inet inet6 proto from to")
 	p.match(&d)
 	p.lacks("{ label tag tagged")
-	if d.family != "" || d.protos[0] != "" || d.sources[0] != (endpoint{}) || d.targets[0] != (endpoint{}) || d.call == "" || strings.ContainsAny(d.call[:1], "/.*") {
+	if d.family != "" || d.protos[0] != "" || d.sources[0] != (endpoint{}) || d.targets[0] != (endpoint{}) || strings.Trim(d.call, "/") == "" || strings.ContainsAny(d.call[:1], ".*") {
 		p.giveUp("this call of an anchor")
 	}
 	p.expand(d)
@@ -188,13 +225,15 @@ func (p *parser) translation(word string) {
 		p.lacks("{ < !")
 		d.target.address = p.address()
 		if p.took("port") {
-			d.target.port = p.port()
+			if d.target.ports = p.ports(); d.target.ports.ranged || d.target.ports.first == 0 {
+				p.giveUp("this translation's ports")
+			}
 		}
 		p.lacks("bitmask random source-hash round-robin sticky-address static-port map-e-portset endpoint-independent")
 		if d.family = cmp.Or(d.family, d.target.family()); d.family != cmp.Or(d.target.family(), d.family) {
 			p.refuse("no translation address with matching address family found.")
 		}
-		if !d.target.prefix.IsSingleIP() && (d.target.dynamic == "" || d.kind == rdrKind) || d.kind == natKind && d.target.port != 0 {
+		if !d.target.prefix.IsSingleIP() && (d.target.dynamic == "" || d.kind == rdrKind) || d.kind == natKind && d.target.ports.given {
 			p.giveUp("this translation's target")
 		}
 	}
@@ -225,14 +264,20 @@ func (p *parser) filter(action string) {
 	// A rule that keeps state takes only a connection's first packet, unless it says otherwise.
 	d.synOnly = flags == "S/SA" || flags == "" && d.stateful
 	d.ifBound = d.ifBound && d.stateful
+	if d.pipes[1] != 0 && d.direction == "" {
+		p.refuse("dummynet cannot be specified without direction")
+	}
+	if d.pipes[0] != 0 && (!d.ifBound || d.direction == "") {
+		p.giveUp("a pipe without a direction and a bound state")
+	}
 	p.expand(d)
 }
 
 // filterOptions come in any order. It returns the TCP flags.
 func (p *parser) filterOptions(d *draft) (flags string) {
 	for stateGiven := false; ; {
-		p.lacks(unmodelledOptions + " tag code")
-		switch word := p.take("flags", "icmp-type", "icmp6-type", "keep", "no", "label", "!", "tagged"); word {
+		p.lacks(unmodelledOptions + " code")
+		switch word := p.take("flags", "icmp-type", "icmp6-type", "keep", "no", "label", "tag", "dnpipe", "!", "tagged"); word {
 		case "":
 			return flags
 		case "flags":
@@ -257,6 +302,10 @@ func (p *parser) filterOptions(d *draft) (flags string) {
 			if stateGiven, d.stateful = true, word == "keep"; d.stateful && p.took("(") {
 				p.stateOptions(d)
 			}
+		case "tag":
+			d.tag = p.tagName()
+		case "dnpipe":
+			d.pipes = p.pipes()
 		case "label":
 			d.labels = append(d.labels, p.label(len(d.labels)))
 		default:
@@ -330,7 +379,7 @@ func (p *parser) check(r *rule, typeFamily string) {
 		p.refuse("icmp-type mismatch")
 	case r.icmpType != "" && r.family == "":
 		p.refuse("must indicate address family with icmp-type/code")
-	case r.from.port+r.to.port+r.target.port != 0 && r.proto != "tcp" && r.proto != "udp":
+	case (r.from.ports.given || r.to.ports.given || r.target.ports.given) && r.proto != "tcp" && r.proto != "udp":
 		p.refuse("port only applies to tcp/udp/sctp")
 	case protoFamily != "" && r.family != "" && protoFamily != r.family:
 		p.refuse("proto %s doesn't match address family %s", strings.Replace(r.proto, "ipv6-icmp", "icmp6", 1), r.family)

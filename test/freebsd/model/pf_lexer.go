@@ -10,7 +10,7 @@ import (
 )
 
 // keywords cannot be names unless they are quoted (lookup in sbin/pfctl/parse.y).
-const keywords = unmodelledOptions + ` all altq anchor antispoof any binat binat-anchor block block-policy code debug drop ether flags
+const keywords = unmodelledOptions + ` all altq anchor antispoof any binat binat-anchor block block-policy code debug dnpipe drop ether flags
 	floating for from global hostid icmp-type icmp6-type if-bound in include inet inet6 keep label limit load log loginterface match max
 	nat nat-anchor no no-route on optimization out pass port proto quick rdr rdr-anchor reassemble return return-icmp return-icmp6
 	return-rst round-robin skip state state-policy static-port table tag tagged timeout to urpf-failed`

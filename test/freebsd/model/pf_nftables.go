@@ -3,9 +3,11 @@
 package model
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"strings"
 
@@ -14,6 +16,7 @@ import (
 
 // chains puts each direction's filter after its translation. The first chain is ip_input in
 // sys/netinet/ip_input.c, which drops loopback addresses from the wire but lets pf redirect to them.
+// ip6_input in sys/netinet6/ip6_input.c checks the scope after pf, so there a redirection to ::1 is lost.
 var chains = fmt.Sprintf(`table inet pf {
 	chain wire {
 		type filter hook prerouting priority raw
@@ -22,6 +25,7 @@ var chains = fmt.Sprintf(`table inet pf {
 	}
 	chain own { type filter hook output priority filter; ct state related meta mark set %d; }
 	chain translate_in { type nat hook prerouting priority -100; }
+	chain scope { type filter hook prerouting priority -95; iifname != "lo" ip6 daddr ::1 drop; }
 	chain filter_in { type filter hook prerouting priority -90; }
 	chain rules_in { }
 	chain translate_out { type nat hook postrouting priority 100; }
@@ -50,30 +54,78 @@ func (f *firewall) uninstall() error {
 	return errors.Join(err, netlink.ConntrackTableFlush(netlink.ConntrackTable), setLinux("ipv4/conf/all/route_localnet", 0))
 }
 
-// sync replaces the rules in one transaction. Named counters last through that.
+const partPrefix = "part_"
+
+// program has the rules of each of the fixed chains.
+type program map[string][]*part
+
+// part is a run of rules that tend to change together.
+type part struct {
+	name  string
+	rules strings.Builder
+}
+
+func (p program) add(chain, name, rule string) {
+	if parts := p[chain]; len(parts) == 0 || parts[len(parts)-1].name != name {
+		p[chain] = append(parts, &part{name: name})
+	}
+	p[chain][len(p[chain])-1].rules.WriteString(rule + "\n")
+}
+
+// chains gives each part a chain that is named for its rules, since nft takes its time over every rule that it is given.
+func (p program) chains() map[string]string {
+	all := map[string]string{}
+	for chain, parts := range p {
+		for _, part := range parts {
+			name := fmt.Sprintf("%s%x", partPrefix, sha256.Sum256([]byte(chain+part.rules.String())))
+			all[name] = part.rules.String()
+			all[chain] += "jump " + name + "\n"
+		}
+	}
+	return all
+}
+
+// sync replaces the chains that differ in one transaction. Named counters last through that.
 func (f *firewall) sync() error {
-	script, counters, err := f.compile()
-	if err != nil || script == f.script {
+	compiled, counters, err := f.compile()
+	wanted := compiled.chains()
+	if err != nil || maps.Equal(wanted, f.installed) {
 		return err
 	}
-	var prelude strings.Builder
-	for _, h := range hooks {
-		fmt.Fprintf(&prelude, "flush chain inet pf translate_%[1]s\nflush chain inet pf filter_%[1]s\nflush chain inet pf rules_%[1]s\n", h.direction)
+	var flushes, removals, additions, rules strings.Builder
+	for name, old := range f.installed {
+		if wanted[name] != old {
+			fmt.Fprintln(&flushes, "flush chain inet pf", name)
+		}
+		if wanted[name] == "" && strings.HasPrefix(name, partPrefix) {
+			fmt.Fprintln(&removals, "delete chain inet pf", name)
+		}
 	}
 	for name := range f.counters {
 		if !counters[name] {
-			fmt.Fprintln(&prelude, "delete counter inet pf", name)
+			fmt.Fprintln(&removals, "delete counter inet pf", name)
 		}
 	}
 	for name := range counters {
 		if !f.counters[name] {
-			fmt.Fprintln(&prelude, "add counter inet pf", name)
+			fmt.Fprintln(&additions, "add counter inet pf", name)
 		}
 	}
-	if _, err := nft(prelude.String()+script, "-f", "-"); err != nil {
+	for name, text := range wanted {
+		if text == f.installed[name] {
+			continue
+		}
+		if strings.HasPrefix(name, partPrefix) {
+			fmt.Fprintln(&additions, "add chain inet pf", name)
+		}
+		for rule := range strings.Lines(text) {
+			fmt.Fprint(&rules, "add rule inet pf ", name, " ", rule)
+		}
+	}
+	if _, err := nft(flushes.String()+removals.String()+additions.String()+rules.String(), "-f", "-"); err != nil {
 		return err
 	}
-	f.script, f.counters = script, counters
+	f.installed, f.counters = wanted, counters
 	return nil
 }
 

@@ -48,18 +48,25 @@ func (a address) String() string {
 	return word
 }
 
-// endpoint has port 0 for any.
+// ports is a port or a range with both its ends. The zero value is any.
+type ports struct {
+	given, ranged bool
+	first, last   int
+}
+
 type endpoint struct {
 	address
-	port int
+	ports ports
 }
 
 func (e endpoint) String() string {
-	switch name, named := services[e.port]; {
+	switch name, named := services[e.ports.first]; {
+	case e.ports.ranged:
+		return fmt.Sprintf("%s port %d:%d", e.address, e.ports.first, e.ports.last)
 	case named:
 		return e.address.String() + " port = " + name
-	case e.port != 0:
-		return e.address.String() + " port = " + strconv.Itoa(e.port)
+	case e.ports.given:
+		return e.address.String() + " port = " + strconv.Itoa(e.ports.first)
 	}
 	return e.address.String()
 }
@@ -92,6 +99,15 @@ type rule struct {
 	labels                     []string
 	tag                        string
 	target                     endpoint
+	// pipes are dummynet's, for the rule's direction and for replies.
+	pipes [2]int
+}
+
+// identity leaves out what a rule does to a packet, so that no load counts on pf_hash_rule telling such rules apart.
+func (r *rule) identity() string {
+	bare := *r
+	bare.tag, bare.target, bare.pipes = "", endpoint{}, [2]int{}
+	return bare.String()
 }
 
 // String is print_rule in sbin/pfctl/pfctl_parser.c.
@@ -129,11 +145,13 @@ func (r *rule) String() string {
 	for _, label := range r.labels {
 		add(true, "label", `"`+label+`"`)
 	}
+	add(r.pipes[1] != 0, fmt.Sprintf("dnpipe(%d, %d)", r.pipes[0], r.pipes[1]))
+	add(r.pipes[0] != 0 && r.pipes[1] == 0, "dnpipe", strconv.Itoa(r.pipes[0]))
 	add(r.tag != "", "tag", r.tag)
 	add(r.notTagged, "!")
 	add(r.tagged != "", "tagged", r.tagged)
 	add(r.target != endpoint{}, "->", r.target.address.String())
-	add(r.target.port != 0, "port", strconv.Itoa(r.target.port))
+	add(r.target.ports.given, "port", strconv.Itoa(r.target.ports.first))
 	add(r.target.dynamic != "" && !strings.HasSuffix(r.target.dynamic, ":0"), "round-robin")
 	return strings.Join(words, " ")
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -27,11 +28,41 @@ type origin struct {
 // defaultRule passes what nothing matches, and keeps a state only for what is translated.
 var defaultRule = &rule{}
 
-func (f *firewall) originNumber(o origin) int {
-	if !slices.Contains(f.origins, o) {
-		f.origins = append(f.origins, o)
+// tag is what a state gives its packets in both directions: the one that its first packet ended with (pf_create_state).
+func (o origin) tag() string {
+	if o.rule.notTagged {
+		return o.rule.tag
 	}
-	return slices.Index(f.origins, o) + 1
+	return cmp.Or(o.rule.tag, o.rule.tagged)
+}
+
+func (f *firewall) originNumber(o origin) int {
+	at := slices.Index(f.origins, o)
+	if at < 0 {
+		if at = slices.Index(f.origins, origin{}); at < 0 {
+			at, f.origins = len(f.origins), append(f.origins, o)
+		}
+		f.origins[at] = o
+	}
+	return at + 1
+}
+
+// freeOrigins takes back the numbers of those that have no states, and can make none.
+func (f *firewall) freeOrigins() error {
+	states, err := f.states()
+	if err != nil {
+		return err
+	}
+	used := map[origin]bool{}
+	for _, s := range states {
+		used[s.origin] = true
+	}
+	for i, o := range f.origins {
+		if !used[o] && !f.making[o] {
+			f.origins[i] = origin{}
+		}
+	}
+	return nil
 }
 
 // tuple is a connection's addresses, from the side that opened it.
@@ -58,7 +89,7 @@ func (f *firewall) states() (states []state, err error) {
 		inside := tuple{sent.from, reply.from}
 		for i, wire := range []tuple{sent, {reply.to, reply.from}} {
 			half := i * leaving
-			if number := int(flow.Mark >> half & halfMask); number > 0 && number <= len(f.origins) {
+			if number := int(flow.Mark >> half & halfMask); number > 0 && number <= len(f.origins) && f.origins[number-1].rule != nil {
 				states = append(states, state{f.origins[number-1], flow, half, wire, inside})
 			}
 		}
@@ -73,25 +104,26 @@ func (d doomedFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	return d[[2]tuple{tupleOf(flow.Forward), tupleOf(flow.Reverse)}]
 }
 
-// kill leaves a TCP or UDP connection's other state in place.
 func (f *firewall) kill(matches func(state) bool) (killed int, err error) {
 	states, err := f.states()
+	states = slices.DeleteFunc(states, func(s state) bool { return !matches(s) })
+	return len(states), errors.Join(err, remove(states...))
+}
+
+// remove leaves a TCP or UDP connection's other state in place.
+func remove(states ...state) (err error) {
 	changed := map[*netlink.ConntrackFlow]bool{}
 	for _, s := range states {
-		if matches(s) {
-			killed++
-			s.flow.Mark &^= halfMask << s.half
-			changed[s.flow] = true
-		}
+		s.flow.Mark &^= halfMask << s.half
+		changed[s.flow] = true
 	}
 	doomed := map[uint8]doomedFlows{unix.AF_INET: {}, unix.AF_INET6: {}}
 	for flow := range changed {
-		if flow.Mark == 0 || flow.Forward.Protocol != unix.IPPROTO_TCP && flow.Forward.Protocol != unix.IPPROTO_UDP {
+		if flow.Forward.Protocol != unix.IPPROTO_TCP && flow.Forward.Protocol != unix.IPPROTO_UDP {
 			doomed[flow.FamilyType][[2]tuple{tupleOf(flow.Forward), tupleOf(flow.Reverse)}] = true
 			continue
 		}
-		flow.ProtoInfo = nil
-		if problem := netlink.ConntrackUpdate(netlink.ConntrackTable, netlink.InetFamily(flow.FamilyType), flow); !errors.Is(problem, unix.ENOENT) {
+		if problem := updateFlow(flow); !errors.Is(problem, unix.ENOENT) {
 			err = errors.Join(err, problem)
 		}
 	}
@@ -104,7 +136,31 @@ func (f *firewall) kill(matches func(state) bool) (killed int, err error) {
 		})
 		err = errors.Join(err, problem)
 	}
-	return killed, err
+	return err
+}
+
+// updateFlow deletes a connection that has no state left by its addresses. The library would search the whole table for each.
+func updateFlow(flow *netlink.ConntrackFlow) error {
+	if flow.Mark != 0 {
+		flow.ProtoInfo = nil
+		return netlink.ConntrackUpdate(netlink.ConntrackTable, netlink.InetFamily(flow.FamilyType), flow)
+	}
+	sent, source, destination := tupleOf(flow.Forward), nl.CTA_IP_V4_SRC, nl.CTA_IP_V4_DST
+	if flow.FamilyType == unix.AF_INET6 {
+		source, destination = nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST
+	}
+	key := nl.NewRtAttr(unix.NLA_F_NESTED|nl.CTA_TUPLE_ORIG, nil)
+	addresses, ports := key.AddRtAttr(unix.NLA_F_NESTED|nl.CTA_TUPLE_IP, nil), key.AddRtAttr(unix.NLA_F_NESTED|nl.CTA_TUPLE_PROTO, nil)
+	addresses.AddRtAttr(source, sent.from.Addr().AsSlice())
+	addresses.AddRtAttr(destination, sent.to.Addr().AsSlice())
+	ports.AddRtAttr(nl.CTA_PROTO_NUM, []byte{flow.Forward.Protocol})
+	ports.AddRtAttr(nl.CTA_PROTO_SRC_PORT, networkPort(sent.from.Port()))
+	ports.AddRtAttr(nl.CTA_PROTO_DST_PORT, networkPort(sent.to.Port()))
+	request := nl.NewNetlinkRequest(netlink.ConntrackTable<<8|nl.IPCTNL_MSG_CT_DELETE, unix.NLM_F_ACK)
+	request.AddData(&nl.Nfgenmsg{NfgenFamily: flow.FamilyType})
+	request.AddData(key)
+	_, err := request.Execute(unix.NETLINK_NETFILTER, 0)
+	return err
 }
 
 // String is print_state in sbin/pfctl/pf_print_state.c.

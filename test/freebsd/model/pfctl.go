@@ -17,6 +17,9 @@ import (
 // loadTime is how long another pfctl has to spoil a load.
 const loadTime = 2 * time.Millisecond
 
+// mostTableEntries is the default of net.pf.request_maxcount.
+const mostTableEntries = 65535
+
 // pfctl is one run of sbin/pfctl/pfctl.c.
 type pfctl struct {
 	*call
@@ -27,13 +30,18 @@ type pfctl struct {
 
 // pfctl does what its options ask in main's order, whatever theirs.
 func (h *Host) pfctl(c *call, args []string) error {
-	given, args, err := c.getopt(args, "a:AdD:eqf:F:ghi:k:K:mMnNOo:Pp:rRs:St:T:vx:z", "adeqfFknosv")
+	given, args, err := c.getopt(args, "a:AdD:eqf:F:ghi:k:K:mMnNOo:Pp:rRs:St:T:vx:z", "adeqfFknostTv")
 	if err != nil {
 		return err
 	}
 	p := &pfctl{call: c, firewall: h.pf, given: given, anchor: given.last('a')}
 	changes := given.has('f') || given.has('F') || given.has('k') || given.has('e') || given.has('d')
 	switch {
+	case given.has('t') || given.has('T'):
+		if changes || given.has('s') {
+			return c.notModelled()
+		}
+		return p.tableCommand(args)
 	case len(args) > 0:
 		return c.fail("unknown command line argument: %s ...", args[0])
 	case len(given['k']) > 2:
@@ -126,6 +134,14 @@ func (p *pfctl) load(h *Host) error {
 	if err != nil || dry {
 		return err
 	}
+	// The new entries wait beside the old until the commit (pfr_ina_define).
+	entries := p.tableEntries()
+	for table, defined := range parsed.tables {
+		if entries += len(defined.entries); entries > p.limits["table-entries"] || len(defined.entries) > mostTableEntries {
+			p.note("%s:1: cannot define table %s: Cannot allocate memory", name, table)
+			return p.fail("Syntax error in config file: pf rules not loaded")
+		}
+	}
 	// Each rule is added under a ticket that all anchors share, so a load that starts meanwhile ends this one (pf_ioctl_addrule).
 	if len(parsed.rules) > 0 {
 		p.poolTicket++
@@ -140,12 +156,21 @@ func (p *pfctl) load(h *Host) error {
 	// The kernel takes a rule only once.
 	present := map[string]bool{}
 	parsed.rules = slices.DeleteFunc(parsed.rules, func(r *rule) (repeated bool) {
-		repeated, present[r.String()] = present[r.String()], true
+		repeated, present[r.identity()] = present[r.identity()], true
 		return repeated
 	})
 	for _, r := range parsed.rules {
 		p.lastID++
 		r.id = p.lastID
+	}
+	// A table that the new rules do not define stays for as long as it persists or is used.
+	for table, old := range p.rulesets[p.anchor].tables {
+		if _, defined := parsed.tables[table]; !defined {
+			parsed.tables[table] = old
+		}
+	}
+	if err := p.freeOrigins(); err != nil {
+		return err
 	}
 	p.store(p.anchor, parsed.ruleset)
 	if p.anchor == mainRuleset {

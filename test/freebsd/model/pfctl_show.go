@@ -16,9 +16,10 @@ import (
 func (p *pfctl) show() error {
 	what := abbreviated("ether nat queue rules Anchors Sources states info Interfaces labels timeouts memory Tables osfp Running all creatorids", p.given.last('s'))
 	switch missing := !p.exists(p.anchor); {
-	case what == "Tables" && !missing && len(p.rulesets[p.anchor].tables) == 0:
+	case what == "Tables" && !missing:
+		p.showTables()
 		return nil
-	case len(p.given['v']) > 1 || p.given.has('v') && hasWord("states info Tables", what):
+	case len(p.given['v']) > 1 || p.given.has('v') && hasWord("states info", what):
 		return p.notModelled()
 	case missing && hasWord("Anchors Tables", what):
 		return p.fail("Anchor does not exist")
@@ -48,10 +49,6 @@ func (p *pfctl) show() error {
 			if anchor != reservedAnchor && (p.anchor == mainRuleset || beneath(anchor, p.anchor)) {
 				p.printf("  %s\n", anchor)
 			}
-		}
-	case "Tables":
-		for _, name := range slices.Sorted(maps.Keys(p.rulesets[p.anchor].tables)) {
-			p.printf("%s\n", name)
 		}
 	case "memory":
 		for name := range strings.FieldsSeq(limitNames) {

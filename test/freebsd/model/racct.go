@@ -28,6 +28,8 @@ func (l limit) modelled() bool {
 	case l.subject == "jail" && pair == "memoryuse:sigkill":
 		// vm_daemon would signal every process that has grown, the agent too, and a cgroup picks only one.
 		return false
+	case l.per == "process":
+		return l.subject == "jail" && pair == "pcpu:deny" && l.amount == 0
 	case l.per == "jail":
 		return hasWord("pcpu:deny maxproc:deny nthr:deny memoryuse:sigkill memoryuse:deny "+
 			"openfiles:deny pseudoterminals:deny shmsize:deny nshm:deny nsem:deny nmsgq:deny", pair)
@@ -41,9 +43,10 @@ func (l limit) binds(p *prison) bool {
 }
 
 // tightest is the lowest amount that is held against the jail's total, as rctl_enforce tries every rule.
+// Nothing for each process is nothing for all.
 func (h *Host) tightest(p *prison, resource, action string, ceiling int64) int64 {
 	for _, l := range h.limits {
-		if l.binds(p) && l.per == "jail" && l.resource == resource && l.action == action {
+		if l.binds(p) && (l.per == "jail" || l.per == "process") && l.resource == resource && l.action == action {
 			ceiling = min(ceiling, l.amount)
 		}
 	}
@@ -78,26 +81,22 @@ func (h *Host) enforceOn(p *prison) error {
 }
 
 // accounts measures four resources. rctl_racct_to_sbuf rounds time down to seconds.
-func (h *Host) accounts(name string) (map[string]int64, error) {
+// The Linux guest has no login classes, so all of a jail counts as in its first.
+func (h *Host) accounts(subject limit) (map[string]int64, error) {
 	used := map[string]int64{}
 	for _, p := range h.prisons {
-		if p.name() != name {
+		if !subject.binds(p) || subject.subject == "loginclass" && subject.name != p.classes[0] {
 			continue
 		}
 		usage, usageErr := p.cgroup.Usage()
-		pids, pidsErr := cgroups.GetAllPids(p.cgroup.Dir("pids"))
+		pids, pidsErr := p.pids()
 		tasks, tasksErr := cgroups.ReadFile(p.cgroup.Dir("pids"), "pids.current")
 		threads, _ := strconv.ParseInt(strings.TrimSpace(tasks), 10, 64)
-		// Version 2 lists processes only at the top of a threaded subtree.
-		if p.cgroup.Unified() {
-			pids, pidsErr = p.cgroup.Processes()
-		}
 		if err := errors.Join(usageErr, pidsErr, tasksErr); err != nil {
 			return nil, err
 		}
-		slices.Sort(pids)
 		used["cputime"] += int64(usage.CPU / time.Second)
-		used["maxproc"] += int64(len(slices.Compact(pids)))
+		used["maxproc"] += int64(len(pids))
 		used["nthr"] += threads
 		// Only what processes have resident counts.
 		if threads > 0 {

@@ -173,10 +173,10 @@ func (h *Host) RctlGetRacct(input, out []byte) (err error) {
 		return err
 	case filter.name == "":
 		return kernel.EINVAL
-	case filter.subject != "jail":
+	case filter.subject != "jail" && filter.subject != "loginclass":
 		return notModelled("the accounts of a %s", filter.subject)
 	}
-	used, err := h.accounts(filter.name)
+	used, err := h.accounts(filter)
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ func (h *Host) resetSysctls() error {
 		"kern.osreldate":                cInt(1500068),
 		"kern.features.vimage":          cInt(1),
 		racctSysctl:                     {1},
+		pipeLimitSysctl:                 nil,
 		"hw.ncpu":                       cInt(runtime.NumCPU()),
 		"hw.pagesize":                   cInt(pageBytes),
 		"hw.physmem":                    long(h.memory),

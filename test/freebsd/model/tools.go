@@ -84,7 +84,7 @@ func (c *call) getopt(args []string, letters, modelled string) (switches, []stri
 	return found, args, nil
 }
 
-// Run has ifconfig, route, sysctl, devfs and pfctl.
+// Run has the tools that are named in it.
 func (h *Host) Run(ctx context.Context, stdin string, command ...string) (out kernel.Output, err error) {
 	h.mu.Lock()
 	defer h.leave(&err)
@@ -94,6 +94,7 @@ func (h *Host) Run(ctx context.Context, stdin string, command ...string) (out ke
 	c := &call{command: command, program: command[0], stdin: stdin}
 	tool := map[string]func(*call, []string) error{
 		"ifconfig": h.ifconfig, "route": h.route, "sysctl": h.sysctl, "devfs": h.devfs, "pfctl": h.pfctl,
+		"netstat": h.netstat, "pkill": h.pkill, "tcpdump": h.tcpdump, "dnctl": h.dnctl, "kldload": h.kldload, "kldunload": h.kldunload,
 	}[command[0]]
 	if tool == nil {
 		return out, c.notModelled()
@@ -104,7 +105,7 @@ func (h *Host) Run(ctx context.Context, stdin string, command ...string) (out ke
 		err = &kernel.ExitError{Command: command, Status: int(status), Stderr: out.Stderr}
 	}
 	// pf follows the interfaces' names and groups by itself (sys/netpfil/pf/pf_if.c).
-	if problem := h.pf.sync(); problem != nil {
+	if problem := errors.Join(h.pf.sync(), h.shape()); problem != nil {
 		return out, problem
 	}
 	return out, err

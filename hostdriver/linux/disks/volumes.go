@@ -1,0 +1,91 @@
+//go:build linux
+
+package disks
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+
+	"coppice.dev/coppice/hostdriver"
+)
+
+type volumes struct{ pool *Pool }
+
+// Volumes keeps volumes beside the disks.
+func (p *Pool) Volumes() hostdriver.Volumes { return volumes{p} }
+
+func (v volumes) path(id hostdriver.ID) string {
+	return filepath.Join(v.pool.mountpoint, volumesDir, string(id))
+}
+
+func (v volumes) Create(ctx context.Context, id hostdriver.ID, quota int64) (string, error) {
+	if err := v.pool.growNow(); err != nil {
+		return "", err
+	}
+	if err := v.pool.Room(ctx); err != nil {
+		return "", err
+	}
+	return v.path(id), v.pool.withDraft(func(draft string) error {
+		if err := createSubvolume(draft); err != nil {
+			return err
+		}
+		v.pool.config.Reached("draft volume")
+		if err := errors.Join(os.Chmod(draft, 0o755), limitSubvolume(draft, quota)); err != nil {
+			return err
+		}
+		if err := publish(draft, v.path(id)); err != nil {
+			return err
+		}
+		v.pool.config.Reached("publish volume")
+		return commit(v.pool.mountpoint)
+	})
+}
+
+func (v volumes) Open(_ context.Context, id hostdriver.ID) (string, error) {
+	if _, err := v.pool.find(v.path(id)); err != nil {
+		return "", err
+	}
+	return v.path(id), nil
+}
+
+func (v volumes) SetQuota(_ context.Context, id hostdriver.ID, quota int64) error {
+	subvolume, err := v.pool.find(v.path(id))
+	if err != nil {
+		return err
+	}
+	return v.pool.ledger.setQuota(subvolume, quota)
+}
+
+func (v volumes) Used(_ context.Context, id hostdriver.ID) (int64, error) {
+	subvolume, err := v.pool.find(v.path(id))
+	if err != nil {
+		return 0, err
+	}
+	return v.pool.ledger.used(subvolume)
+}
+
+// Sync flushes the whole pool, as btrfs has no call for one subvolume.
+func (v volumes) Sync(_ context.Context, id hostdriver.ID) error {
+	if _, err := v.pool.find(v.path(id)); err != nil {
+		return err
+	}
+	return flush(v.pool.mountpoint)
+}
+
+func (v volumes) Destroy(_ context.Context, id hostdriver.ID) error {
+	if err := v.pool.remove(v.path(id)); err != nil {
+		return err
+	}
+	v.pool.config.Reached("delete volume")
+	return commit(v.pool.mountpoint)
+}
+
+func (v volumes) Quarantine(_ context.Context, id hostdriver.ID) (string, error) {
+	return v.pool.quarantine(volumesDir, id)
+}
+
+func (v volumes) List(context.Context) ([]hostdriver.ID, error) {
+	return v.pool.list(volumesDir)
+}

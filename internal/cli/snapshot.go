@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	v1 "coppice.dev/coppice/apis/v1"
+)
+
+// withoutSnapshotKind accepts a snapshot's name as apply and get print it.
+func withoutSnapshotKind(name string) (rest string, found bool) {
+	kind, rest, _ := strings.Cut(name, "/")
+	switch strings.TrimSuffix(kind, "."+v1.GroupVersion.Group) {
+	case "snapshot", "snapshots", "snap":
+		if rest != "" {
+			return rest, true
+		}
+	}
+	return name, false
+}
+
+func snapshotCommand(dataDir *string) *cobra.Command {
+	var (
+		warm int32
+		path string
+	)
+	cmd := onSandbox(dataDir, &cobra.Command{
+		Use:   "snapshot SANDBOX [NAME]",
+		Short: "Take a snapshot of a sandbox's files",
+		Long: `Take a snapshot of a sandbox's files, and print its id. The sandbox is left as it
+is. A NAME that was used before passes to the new snapshot, and the old one is deleted.`,
+		Example: "  coppice snapshot demo clean\n  coppice snapshot demo tools:v2 --warm 4",
+		Args:    argumentsAsInUse(1, 2),
+	}, func(ctx context.Context, sandbox remoteSandbox, name []string) (string, error) {
+		var taken struct{ SnapshotID string }
+		route, body := "/snapshots", map[string]any{"name": strings.Join(name, "")}
+		switch {
+		case path == "":
+			body["warm"] = warm
+		case warm != 0:
+			return "", errors.New("--warm does not go with --path: no sandbox starts from a snapshot of a directory")
+		default:
+			route, body["path"] = "/directory-snapshots", path
+		}
+		err := sandbox.call(ctx, http.MethodPost, route, body, &taken)
+		return taken.SnapshotID, err
+	})
+	cmd.Flags().Int32Var(&warm, "warm", 0, "how many forks of it to keep running, ready to hand out")
+	cmd.Flags().StringVar(&path, "path", "", "take only this directory, which can be restored into any sandbox")
+	return cmd
+}
+
+func restoreCommand(dataDir *string) *cobra.Command {
+	var path string
+	cmd := onSandbox(dataDir, &cobra.Command{
+		Use:   "restore SANDBOX SNAPSHOT",
+		Short: "Put a sandbox's files back as a snapshot has them",
+		Long: `Put a sandbox's files back as one of its snapshots has them. Its processes end,
+and what it wrote since is lost. A snapshot of a directory is put back while it runs.`,
+		Example: "  coppice restore demo clean",
+		Args:    argumentsAsInUse(2, 2),
+	}, func(ctx context.Context, sandbox remoteSandbox, rest []string) (string, error) {
+		snapshot, _ := withoutSnapshotKind(rest[0])
+		err := sandbox.call(ctx, http.MethodPost, "/restore", map[string]string{"snapshotID": snapshot, "path": path}, nil)
+		return "sandbox/" + sandbox.name + " restored from " + snapshot, err
+	})
+	cmd.Flags().StringVar(&path, "path", "", "where a snapshot of a directory goes, in place of where it was taken")
+	return cmd
+}
+
+func forkCommand(dataDir *string) *cobra.Command {
+	to := &target{dataDir: dataDir}
+	var (
+		count   int
+		tags    []string
+		timeout time.Duration
+	)
+	cmd := &cobra.Command{
+		Use:   "fork SANDBOX|SNAPSHOT",
+		Short: "Start copies of a sandbox or a snapshot",
+		Long: `Start sandboxes with the files of a sandbox or a snapshot, and print their ids,
+one a line. Processes are not copied. If a sandbox and a snapshot share a name,
+the sandbox is meant: write snapshot/NAME for the other.`,
+		Example: "  coppice fork demo --count 10 --tag trial\n  coppice fork snapshot/clean --timeout 2h",
+		Args:    argumentsAsInUse(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			seconds, err := timeoutInSeconds(timeout)
+			if err != nil {
+				return err
+			}
+			results, err := to.fork(cmd.Context(), args[0], map[string]any{"count": count, "tags": tags, "timeout": seconds})
+			if err != nil {
+				return err
+			}
+			var failures []error
+			for _, result := range results {
+				if result.Error != nil {
+					failures = append(failures, result.Error)
+				} else if _, err := fmt.Fprintln(cmd.OutOrStdout(), result.Sandbox.SandboxID); err != nil {
+					return err
+				}
+			}
+			if len(failures) > 0 {
+				return fmt.Errorf("%d of %d forks did not start; the first of them: %w", len(failures), len(results), failures[0])
+			}
+			return nil
+		},
+	}
+	flags := cmd.Flags()
+	flags.IntVar(&count, "count", 1, "how many to start, up to 1000")
+	flags.StringSliceVar(&tags, "tag", nil, "a `TAG` for each, in place of the source's; may be repeated")
+	flags.DurationVar(&timeout, "timeout", 0, "how long each lives, in place of 5m")
+	to.addObjectFlags(flags)
+	to.addGatewayFlags(flags)
+	return cmd
+}
+
+type forkResult struct {
+	Sandbox struct{ SandboxID string }
+	Error   *gatewayError
+}
+
+func (t *target) fork(ctx context.Context, source string, body any) (results []forkResult, err error) {
+	snapshot, isSnapshot := withoutSnapshotKind(source)
+	var noSandbox error
+	// Only a snapshot's id has a colon.
+	if !isSnapshot && !strings.Contains(source, ":") {
+		var sandbox remoteSandbox
+		if sandbox, noSandbox = t.findSandbox(ctx, source); noSandbox == nil {
+			err = sandbox.call(ctx, http.MethodPost, "/fork", body, &results)
+			return results, err
+		}
+		if !errors.Is(noSandbox, errNoSuchSandbox) && !errors.Is(noSandbox, errNoKubeconfig) || withoutKind(source) != source {
+			return nil, noSandbox
+		}
+	}
+	gateway, err := t.gateway()
+	if err == nil {
+		err = gateway.call(ctx, http.MethodPost, "/snapshots/"+url.PathEscape(snapshot)+"/fork", body, &results)
+	}
+	if noSandbox != nil && hasStatus(err, http.StatusNotFound) {
+		err = fmt.Errorf("%w; and %w", noSandbox, err)
+	}
+	return results, err
+}

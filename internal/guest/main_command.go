@@ -1,0 +1,118 @@
+package guest
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"coppice.dev/coppice/internal/agentapi"
+	"coppice.dev/coppice/internal/envd/process"
+)
+
+// lastOutputWait is how long an exited command's output may stay open, as a background child keeps it.
+const lastOutputWait = time.Second
+
+// The mainCommand is the one that the sandbox's spec names. It starts at most
+// once in the agent's life, so a host that lost track of it can simply ask again.
+type mainCommand struct {
+	mu sync.Mutex
+	// ended is nil before the start. result may be read once it is closed.
+	ended  chan struct{}
+	result agentapi.CommandResult
+}
+
+func (a *agent) startMain(w http.ResponseWriter, r *http.Request) error {
+	var request agentapi.Command
+	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMessageBytes)).Decode(&request); err != nil {
+		return invalid("reading the command: %w", err)
+	}
+	if len(request.Argv) == 0 {
+		return invalid("argv is empty")
+	}
+	m := &a.main
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ended == nil {
+		m.ended = make(chan struct{})
+		if c, output, err := a.launchMain(request.Argv); err != nil {
+			m.finish(agentapi.CommandResult{Error: messageOf(err)})
+		} else {
+			go m.follow(c, output, &a.settings.credentials)
+		}
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (a *agent) launchMain(argv []string) (*command, *follower, error) {
+	defer startGate.enter().leave()
+	who, err := a.settings.callerNamed("")
+	if err != nil {
+		return nil, nil, err
+	}
+	request := &process.StartRequest{Process: &process.ProcessConfig{Cmd: argv[0], Args: argv[1:]}, Tag: new(agentapi.CommandTag)}
+	// With two pipes, a backlog of stdout could push the last words on stderr out of the tail.
+	return a.commands.start(context.Background(), who, request, startOptions{oneOutput: true})
+}
+
+func (m *mainCommand) follow(c *command, output *follower, secrets *credentials) {
+	var tail []byte
+	keep := func(event *process.ProcessEvent) {
+		tail = append(tail, event.GetData().GetStdout()...)
+		tail = slices.Clone(tail[max(len(tail)-agentapi.MaxCommandOutputBytes, 0):])
+	}
+	keepUntil := func(stop <-chan struct{}) {
+		for {
+			select {
+			case event := <-output.events:
+				keep(event)
+			case <-stop:
+				for range len(output.events) {
+					keep(<-output.events)
+				}
+				return
+			}
+		}
+	}
+	keepUntil(c.exit)
+	settled, settle := context.WithTimeout(context.Background(), lastOutputWait)
+	go func() {
+		<-c.done
+		settle()
+	}()
+	keepUntil(settled.Done())
+
+	result := agentapi.CommandResult{Output: secrets.hider().LastOutput(tail), Error: c.end.Status}
+	if c.end.Exited {
+		result.ExitCode, result.Error = &c.end.ExitCode, ""
+	}
+	m.finish(result)
+	// Background children would block if nobody took their output.
+	keepUntil(c.done)
+}
+
+func (m *mainCommand) finish(result agentapi.CommandResult) {
+	m.result = result
+	close(m.ended)
+}
+
+func (m *mainCommand) await(w http.ResponseWriter, r *http.Request) error {
+	m.mu.Lock()
+	ended := m.ended
+	m.mu.Unlock()
+	if ended == nil {
+		return failure(connect.CodeNotFound, "no command has been started")
+	}
+	select {
+	case <-ended:
+		writeJSON(w, http.StatusOK, m.result)
+		return nil
+	case <-r.Context().Done():
+		return r.Context().Err()
+	}
+}

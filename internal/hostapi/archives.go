@@ -1,0 +1,36 @@
+package hostapi
+
+import (
+	"context"
+	"errors"
+	"io"
+)
+
+// The causes of an ArchiveError.
+var (
+	// ErrArchiveInvalid means an archive that is damaged, or for another kind of host.
+	ErrArchiveInvalid = errors.New("the archive is invalid")
+	// ErrArchiveTooLarge means an archive, or files to make one of, over a limit.
+	ErrArchiveTooLarge = errors.New("the archive is too large")
+	// ErrArchiveConflict means a snapshot that is in no state to give or take an archive.
+	ErrArchiveConflict = errors.New("the snapshot is not ready for that")
+	// ErrArchiveUnavailable means that the host is full or its bucket fails, so a later try may work.
+	ErrArchiveUnavailable = errors.New("the host cannot do that now")
+)
+
+// ArchiveError is an expected failure. Its message says what to do next.
+type ArchiveError struct {
+	Cause   error
+	Message string
+}
+
+func (e *ArchiveError) Error() string { return e.Message }
+func (e *ArchiveError) Unwrap() error { return e.Cause }
+
+// Archives carries snapshots in and out of a host.
+type Archives interface {
+	// ExportSnapshot writes a snapshot's archive, waiting first for its return from cold storage.
+	ExportSnapshot(ctx context.Context, uid string, to io.Writer) error
+	// ImportSnapshot gives an archive to a snapshot with spec.import. If it fails, the snapshot still waits for one.
+	ImportSnapshot(ctx context.Context, uid string, from io.Reader) error
+}

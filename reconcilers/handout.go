@@ -1,0 +1,156 @@
+package reconcilers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "coppice.dev/coppice/apis/v1"
+	"coppice.dev/coppice/hostdriver"
+)
+
+// origin is all that an instance starts as. Two instances of one origin are alike.
+type origin struct {
+	revision Revision
+	// snapshot is empty for one that starts as the revision's image.
+	snapshot hostdriver.ID
+	size     Size
+}
+
+// source is the template or snapshot that a new sandbox starts from. It stays until release is called.
+type source struct {
+	pool      poolKey
+	origin    origin
+	inherited Inheritance
+	release   func()
+}
+
+func (h *Host) sourceOf(object *v1.Sandbox, lookup TemplateLookup) (source, error) {
+	if object.Spec.Snapshot != "" {
+		return h.snapshotSource(object)
+	}
+	template, err := lookup(object.Namespace, object.Spec.Template)
+	if err != nil {
+		return source{}, err
+	}
+	if template == nil || template.DeletionTimestamp != nil {
+		return source{}, stalled(v1.ReasonTemplateNotFound,
+			"template %q does not exist or is being deleted: create it, or choose one that `coppice get templates` lists", object.Spec.Template)
+	}
+	revision, probe, err := h.resolve(template, lookup)
+	return source{
+		pool:   poolKey{NamespacedName: types.NamespacedName{Namespace: template.Namespace, Name: template.Name}},
+		origin: origin{revision: revision, size: revision.Size}, inherited: Inheritance{Probe: probe}, release: func() {},
+	}, err
+}
+
+// claimInstance gives a new Sandbox its instance, warm if there is one. A sandbox that it returns has its work lock held.
+func (h *Host) claimInstance(ctx context.Context, object *v1.Sandbox, lookup TemplateLookup) (*sandbox, error) {
+	defer h.pacer.request()()
+	began := time.Now()
+	if object.Status.Instance != "" {
+		return nil, diskLost("this host has no record of the sandbox's disk")
+	}
+	from, err := h.sourceOf(object, lookup)
+	if err != nil {
+		return nil, err
+	}
+	defer from.release()
+	s := &sandbox{reconciled: true, claim: claim{
+		UID: object.UID, Namespace: object.Namespace, Name: object.Name, Revision: from.origin.revision, Inherited: from.inherited,
+	}}
+	if err := h.admit(ctx, s, object); err != nil {
+		return nil, err
+	}
+	first, err := h.admitNetwork(ctx, s, object)
+	if err != nil {
+		h.dismiss(s)
+		h.account(s, 0)
+		return nil, err
+	}
+
+	start := "warm"
+	running := h.take(from.pool, from.origin)
+	if running == nil {
+		start = "cold"
+		running, err = h.startCold(ctx, s, from.origin, first, object)
+	}
+	if err == nil {
+		s.claim.Instance, s.claim.StartedAt = running.id, time.Now().Truncate(time.Microsecond)
+		if err = h.handOver(ctx, s, running, object); err != nil {
+			h.withdraw(ctx, &s.member)
+			h.discard(running.id)
+		}
+	}
+	if err != nil {
+		h.dismiss(s)
+		h.account(s, 0)
+		return nil, err
+	}
+
+	s.work.Lock()
+	h.remember(s)
+	h.publish(s, running)
+	h.log(s, "info", fmt.Sprintf("started from %s (%s)", from.pool, start))
+	h.metrics.observeCreate(start, time.Since(began))
+	return s, nil
+}
+
+// admit refuses what could not start, before a warm instance is spent on it.
+func (h *Host) admit(ctx context.Context, s *sandbox, object *v1.Sandbox) error {
+	if err := errors.Join(s.claim.checkEnv(object), h.checkColdAfter(object.Spec.Lifecycle.ColdAfter), h.checkVolumes(object)); err != nil {
+		return err
+	}
+	if err := h.checkSecrets(ctx, s, object); err != nil {
+		return err
+	}
+	if err := h.room(ctx); err != nil {
+		return err
+	}
+	return h.commit(s, s.claim.size(object).Memory)
+}
+
+// admitNetwork returns the policy for a new link.
+func (h *Host) admitNetwork(ctx context.Context, s *sandbox, object *v1.Sandbox) (first hostdriver.Policy, err error) {
+	if s.claim.Published, err = h.ports.assign(s.claim.UID, object.Spec.Network.Publish, nil); err != nil {
+		return first, err
+	}
+	first, refusal, err := h.enrol(ctx, s, object)
+	if failure, refused := errors.AsType[*Failure](refusal); refused {
+		// A watch on the policies can be ahead of the host.
+		failure.RetryAfter = rulesRetry
+	}
+	return first, errors.Join(err, refusal)
+}
+
+func (h *Host) startCold(ctx context.Context, s *sandbox, from origin, first hostdriver.Policy, object *v1.Sandbox) (*instance, error) {
+	if from.snapshot != "" {
+		if !h.clones.enter(s.claim.key()) {
+			return nil, ErrQueued
+		}
+		defer h.clones.leave(h.waker.WakeSandbox)
+	}
+	from.size = s.claim.size(object)
+	return h.createInstance(ctx, from, first)
+}
+
+// handOver configures the instance while its claim is flushed. Nobody can reach it before both are done.
+func (h *Host) handOver(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
+	flushed, ruled := make(chan error, 1), make(chan error, 1)
+	go func() { ruled <- h.convergeNetwork(ctx, s, running, object) }()
+	go func() { flushed <- h.claims.put(running.id, s.claim) }()
+	configureErr := cmp.Or(h.converge(ctx, s, running, object), running.credentials.undelivered)
+	configureErr = errors.Join(<-ruled, configureErr)
+	if err := <-flushed; err != nil {
+		return fmt.Errorf("writing the claim: %w", err)
+	}
+	if configureErr != nil {
+		return errors.Join(configureErr, h.claims.remove(running.id))
+	}
+	h.reached("write claim")
+	return nil
+}
