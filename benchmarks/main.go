@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -17,9 +18,19 @@ import (
 // A rig measures a daemon that is new and its own.
 type rig func(context.Context, *harness.Daemon) ([]figure, error)
 
+var quick = flag.Bool("quick", false, "try the network's rigs at a small size, and neither store nor judge any figure")
+
+func sized[T any](full, small T) T {
+	if *quick {
+		return small
+	}
+	return full
+}
+
 func main() {
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := runAll(ctx, os.Args[1:])
+	err := runAll(ctx, flag.Args())
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -30,10 +41,14 @@ func main() {
 func runAll(ctx context.Context, names []string) error {
 	known := slices.Sorted(maps.Keys(rigs))
 	if len(names) == 0 {
-		names = known
+		names = slices.Concat(known, needTestHosts)
 	}
 	var misses []error
 	for _, name := range names {
+		if slices.Contains(needTestHosts, name) {
+			fmt.Printf("\n%s\n  left out: it needs test hosts, which only Linux's namespaces give\n", name)
+			continue
+		}
 		if rigs[name] == nil {
 			return fmt.Errorf("there is no rig %q: choose from %q", name, known)
 		}
@@ -42,15 +57,17 @@ func runAll(ctx context.Context, names []string) error {
 		if err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
-		if err := writeResult(name, figures); err != nil {
-			return err
+		if !*quick {
+			if err := writeResult(name, figures); err != nil {
+				return err
+			}
 		}
 		for _, f := range figures {
 			fmt.Println(f)
 			if reference, ok := references[f.Name]; ok {
 				fmt.Printf("    to beat, not measured here: %s, reported for a similar system on other hardware\n", reference)
 			}
-			if f.missed() {
+			if f.missed() && !*quick {
 				misses = append(misses, fmt.Errorf("missed: %s", f.Name))
 			}
 		}

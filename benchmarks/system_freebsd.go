@@ -1,11 +1,16 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 	"time"
 
 	"coppice.dev/coppice/hostdriver/freebsd/kernel"
+	"coppice.dev/coppice/test/harness"
 )
 
 const (
@@ -16,7 +21,13 @@ const (
 
 var host kernel.Native
 
-var rigs = map[string]rig{"anchors": measureAnchors, "create": measureCreate, "density": measureDensity, "transfer": measureTransfer}
+var rigs = map[string]rig{
+	"anchors": measureAnchors, "busy": measureBusy, "create": measureCreate, "density": measureDensity, "forks": measureForks, "state": measureState, "transfer": measureTransfer,
+	"rules": measureRules,
+}
+
+// needTestHosts are the rigs that this system cannot run.
+var needTestHosts = []string{"packets", "policy", "proxies"}
 
 // references are others' figures. They are printed beneath ours, and never stored or judged.
 var references = map[string]string{
@@ -35,4 +46,16 @@ func thisMachine() (machine, error) {
 	model, modelErr := host.Sysctl("hw.model")
 	release, err := host.Sysctl("kern.osrelease")
 	return machine{kernel.GoString(model), runtime.NumCPU(), kernel.GoString(release)}, errors.Join(modelErr, err)
+}
+
+// diskInUse is what the installation's datasets hold.
+func diskInUse(ctx context.Context, d *harness.Daemon) (int64, error) {
+	if _, err := harness.Command(ctx, "zpool", "sync").Text(); err != nil {
+		return 0, err
+	}
+	used, err := harness.Command(ctx, "zfs", "list", "-Hp", "-o", "used", filepath.Join(d.Dir, "host", "zfs")).Text()
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseInt(strings.TrimSpace(used), 10, 64)
 }

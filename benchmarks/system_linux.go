@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"path/filepath"
 	"runtime"
 	"time"
 
@@ -8,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver/linux/cgroup"
+	"coppice.dev/coppice/test/harness"
 )
 
 const (
@@ -15,7 +18,13 @@ const (
 	rigPatience   = 15 * time.Minute
 )
 
-var rigs = map[string]rig{"create": measureCreate, "density": measureDensity, "transfer": measureTransfer}
+var rigs = map[string]rig{
+	"busy": measureBusy, "create": measureCreate, "density": measureDensity, "forks": measureForks, "state": measureState, "transfer": measureTransfer,
+	"rules": measureRules, "packets": withInternet(measurePackets), "policy": withInternet(measurePolicy), "proxies": withInternet(measureProxies),
+}
+
+// needTestHosts are the rigs that this system cannot run.
+var needTestHosts []string
 
 // references is empty, since the peers here are all measured.
 var references map[string]string
@@ -42,4 +51,12 @@ func thisMachine() (machine, error) {
 	}
 	own, err := cgroup.Own()
 	return machine{processors[0].ModelName, runtime.NumCPU(), unix.ByteSliceToString(system.Release[:]), own.Unified()}, err
+}
+
+// diskInUse is what the disks' file system holds, its own records included.
+func diskInUse(_ context.Context, d *harness.Daemon) (int64, error) {
+	unix.Sync()
+	var stats unix.Statfs_t
+	err := unix.Statfs(filepath.Join(d.Dir, "host", "disks"), &stats)
+	return int64(stats.Blocks-stats.Bfree) * stats.Bsize, err
 }
