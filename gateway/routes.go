@@ -59,6 +59,7 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	g.directoryRoutes(engine)
 	g.scheduleRoutes(engine)
 	g.secretRoutes(engine)
+	g.gitSourceRoutes(engine)
 	engine.POST("/sandboxes/:id/git/clone", g.api(g.on(g.cloneRepository)))
 
 	unserved := g.api(refuseRoute)

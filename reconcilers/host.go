@@ -45,8 +45,11 @@ type Options struct {
 	StoredUID func(ctx context.Context, kind string, key types.NamespacedName) (types.UID, error)
 	// SnapshotNamed returns nil if there is none. Its result must not be changed.
 	SnapshotNamed func(key types.NamespacedName) *v1.Snapshot
-	Network       NetworkOptions
-	Metrics       prometheus.Registerer
+	// SecretData asks the store itself for a Secret. It returns nil if there is none.
+	SecretData func(ctx context.Context, key types.NamespacedName) (map[string][]byte, error)
+	Sources    SourceOptions
+	Network    NetworkOptions
+	Metrics    prometheus.Registerer
 	// Step is as in hostdriver.Config.
 	Step func(name string)
 }
@@ -141,7 +144,7 @@ func (h *Host) load(ctx context.Context) error {
 	for _, c := range claims {
 		h.remember(&sandbox{claim: c, unsettled: make(chan struct{})})
 	}
-	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx))
+	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx), h.loadUploads())
 }
 
 // Builtins names the templates that ship with this host's driver.

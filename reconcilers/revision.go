@@ -66,6 +66,8 @@ type Revision struct {
 	Image     string       `json:"image"`
 	Isolation v1.Isolation `json:"isolation"`
 	Size      Size         `json:"size"`
+	// Defaults is left out when empty, so that the digests of earlier releases hold.
+	Defaults packedDefaults `json:"defaults,omitempty"`
 }
 
 // Digest names the revision.

@@ -92,6 +92,12 @@ type SandboxSpec struct {
 	// +optional
 	Template string `json:"template,omitempty"`
 
+	// Revision is a tag, digest or build id among the template's status.revisions.
+	// The default is the one that the template serves. It cannot be changed.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Revision string `json:"revision,omitempty"`
+
 	// Snapshot names a Snapshot to start from, in place of a template. Its env, resources,
 	// network rules, command and probe hold unless set here. It cannot be changed.
 	// +kubebuilder:validation:MinLength=1

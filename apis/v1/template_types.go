@@ -16,23 +16,6 @@ const (
 	IsolationVM Isolation = "VM"
 )
 
-// TemplateSource says where a template's files come from.
-// +kubebuilder:validation:ExactlyOneOf=template;builtin
-type TemplateSource struct {
-	// Template names another Template: one in this namespace, or a built-in.
-	// Its files are used, and its isolation and resources unless set here.
-	// +kubebuilder:validation:MinLength=1
-	// +kubebuilder:validation:MaxLength=253
-	// +optional
-	Template string `json:"template,omitempty"`
-
-	// Builtin names a recipe that ships with Coppice, such as base.
-	// +kubebuilder:validation:MinLength=1
-	// +kubebuilder:validation:MaxLength=63
-	// +optional
-	Builtin string `json:"builtin,omitempty"`
-}
-
 // TemplateSpec is what a Template should be.
 type TemplateSpec struct {
 	// Isolation is Container (the default) or VM. A host that cannot give it refuses the template.
@@ -41,6 +24,55 @@ type TemplateSpec struct {
 
 	// Source says where the files come from.
 	Source TemplateSource `json:"source"`
+
+	// Steps change the source's files, in order, inside a sandbox. Each one's result is cached.
+	// +kubebuilder:validation:MaxItems=256
+	// +listType=atomic
+	// +optional
+	Steps []TemplateStep `json:"steps,omitempty"`
+
+	// Start is a shell command that every sandbox has running when it is handed out, such as a server.
+	// It gets the template's env, user and workdir. If neither it nor ready is set, the source's hold.
+	// +kubebuilder:validation:MaxLength=16384
+	// +optional
+	Start string `json:"start,omitempty"`
+
+	// Ready is a shell command that is tried until it succeeds, before a sandbox is handed out.
+	// +kubebuilder:validation:MaxLength=16384
+	// +optional
+	Ready string `json:"ready,omitempty"`
+
+	// Kernels names the languages whose default context of the code interpreter is up
+	// before a sandbox is handed out. If it is empty, the source's hold.
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:Pattern=`^[A-Za-z0-9][A-Za-z0-9._+-]{0,62}$`
+	// +listType=set
+	// +optional
+	Kernels []string `json:"kernels,omitempty"`
+
+	// BuildID is a UUID in lower case that names the build of this spec. A new one builds again, with
+	// the cache, and looks again at an image's tag, a snapshot's name and the packages' versions.
+	// +kubebuilder:validation:Pattern=`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`
+	// +optional
+	BuildID string `json:"buildID,omitempty"`
+
+	// Tags name builds, and keep their revisions. Of several entries with one name, the last whose build
+	// succeeded holds. New sandboxes get the tag "default", if that names a revision, and otherwise the latest.
+	// +kubebuilder:validation:MaxItems=128
+	// +listType=atomic
+	// +optional
+	Tags []TemplateTag `json:"tags,omitempty"`
+
+	// Revision rolls back: new sandboxes get this digest, build id or tag of status.revisions, and nothing is built.
+	// +kubebuilder:validation:MaxLength=128
+	// +optional
+	Revision string `json:"revision,omitempty"`
+
+	// KeepRevisions is how many earlier revisions without a tag are kept for rolling back. The default is 3.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=32
+	// +optional
+	KeepRevisions *int32 `json:"keepRevisions,omitempty"`
 
 	// Resources are the limits of each sandbox, unless it sets its own.
 	// +optional
@@ -55,6 +87,12 @@ type TemplateSpec struct {
 	// +kubebuilder:validation:Maximum=1000
 	// +optional
 	Warm int32 `json:"warm,omitempty"`
+
+	// MaxWarm makes warm a range: the pool follows demand, from warm up to this many.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	// +optional
+	MaxWarm int32 `json:"maxWarm,omitempty"`
 }
 
 // TemplateStatus is what the host last reported.
@@ -63,7 +101,7 @@ type TemplateStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Revision is the digest of the files, isolation and resources that new sandboxes get.
+	// Revision is the digest of the files, defaults, isolation and resources that new sandboxes get.
 	// +optional
 	Revision string `json:"revision,omitempty"`
 
@@ -74,6 +112,15 @@ type TemplateStatus struct {
 	// Warm is how many instances are ready. It may trail the pool by a second.
 	// +optional
 	Warm int32 `json:"warm"`
+
+	// Build is the latest build of this spec, if it needs one.
+	// +optional
+	Build *BuildStatus `json:"build,omitempty"`
+
+	// Revisions are those that the host keeps, newest first.
+	// +listType=atomic
+	// +optional
+	Revisions []TemplateRevision `json:"revisions,omitempty"`
 
 	// Conditions are Ready, Reconciling and Stalled.
 	// +listType=map

@@ -83,6 +83,7 @@ in YAML, or ask for them with an E2B SDK.`,
 	root.AddCommand(volumeCommands(dataDir)...)
 	root.AddCommand(archiveCommands(dataDir)...)
 	root.AddCommand(scheduleCommands(dataDir)...)
+	root.AddCommand(templateCommand(dataDir), syncCommand(dataDir))
 	nameVariablesInHelp(root)
 	return root
 }

@@ -87,6 +87,7 @@ type agent struct {
 	memory   memoryTrimmer
 	commands *commandTable
 	main     mainCommand
+	service  service
 	mover    mover
 
 	processPath, filesystemPath string
@@ -147,6 +148,12 @@ func (a *agent) servePlain(w http.ResponseWriter, r *http.Request) error {
 		return a.startMain(w, r)
 	case "GET " + agentapi.CommandPath:
 		return a.main.await(w, r)
+	case "POST " + agentapi.StepPath:
+		return a.runStep(w, r)
+	case "PUT " + agentapi.ServicePath:
+		return a.startService(w, r)
+	case "GET " + agentapi.ServicePath:
+		return a.service.await(w, r)
 	case "GET " + agentapi.LogsPath:
 		writeJSON(w, http.StatusOK, a.log.entries(a.settings.credentials.hider()))
 	case "GET " + agentapi.DialPath:

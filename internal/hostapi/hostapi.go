@@ -20,6 +20,7 @@ type Host interface {
 	Archives
 	Secrets
 	Network
+	Templates
 
 	// Busy keeps the sandbox from counting as idle until done is called. It does not wait.
 	Busy(uid string) (done func())
