@@ -33,6 +33,10 @@ type Snapshots interface {
 	ReadRoot(ctx context.Context, id ID, image string, read func(root string) error) error
 	// Write makes a durable snapshot of what write leaves in a layer that starts as the image and takes quota more bytes.
 	Write(ctx context.Context, id ID, image string, quota int64, write func(Layer) error) error
+	// Commit makes a durable image, with no Builtin, of the whole root of a snapshot on image. An image that has that
+	// digest already is kept as it is. Afterwards the snapshot and both images can be removed in any order.
+	// It may fail with ErrNotFound or ErrFull.
+	Commit(ctx context.Context, id ID, image, digest string) error
 	Destroy(ctx context.Context, id ID) error
 	// Quarantine moves a snapshot out of List, keeps its files and says where they are.
 	Quarantine(ctx context.Context, id ID) (string, error)

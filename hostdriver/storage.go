@@ -23,6 +23,10 @@ type Images interface {
 	// Build makes an image from a recipe, writing lines of progress. An image
 	// appears whole or not at all, and the next Build clears what a crash left.
 	Build(ctx context.Context, builtin string, progress io.Writer) (Image, error)
+	// FetchPackages downloads packages, and what they need that image lacks, with the host's own client and repositories,
+	// and runs none of their scripts. It writes them as a tar of flat files. In a sandbox on that image, root installs
+	// them with no network by running the shell command install in their folder. The image must be a built-in's.
+	FetchPackages(ctx context.Context, image string, packages []string, tar, progress io.Writer) (install string, err error)
 	// List returns the finished images.
 	List(ctx context.Context) ([]Image, error)
 	// Remove deletes an image that no disk uses.

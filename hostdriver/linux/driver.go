@@ -46,7 +46,7 @@ func Open(config hostdriver.Config) (hostdriver.Driver, error) {
 	if d.network, err = network.Open(config, d.leases); err != nil {
 		return nil, err
 	}
-	d.disks = disks.Open(config, d.images.Root)
+	d.disks = disks.Open(config, d.images)
 	d.runtime.disks = d.disks
 	return d, nil
 }

@@ -76,15 +76,20 @@ func (u *unpacker) createFile(folder *handle, name string, header *tar.Header) e
 }
 
 func (u *unpacker) createLink(folder *handle, name string, header *tar.Header) error {
-	names, err := split(header.Linkname)
+	return link(u.path[0].handle, header.Linkname, folder, name)
+}
+
+// link gives the file at a path from root another name, in folder.
+func link(root *handle, path string, folder *handle, name string) error {
+	names, err := split(path)
 	if err != nil {
 		return err
 	}
-	missing := fmt.Errorf("%w: it is a hard link to %.200q, which is no file in the archive", ErrInvalid, header.Linkname)
+	missing := fmt.Errorf("%w: it is a hard link to %.200q, which is no file in the archive", ErrInvalid, path)
 	if len(names) == 0 {
 		return missing
 	}
-	source, last := u.path[0].handle, len(names)-1
+	source, last := root, len(names)-1
 	for _, step := range names[:last] {
 		if source, err = source.folder(step); errors.Is(err, unix.ENOENT) {
 			return missing

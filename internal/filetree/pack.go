@@ -109,12 +109,12 @@ func (p *packer) pack(folder, base *handle, where *place) error {
 	if err := errors.Join(p.stopped(), checkPath(where.depth, where.length)); err != nil {
 		return at(where.String(), err)
 	}
-	now, err := p.look(folder, where)
+	now, err := look(folder, where, p.overlay)
 	if err != nil {
 		return at(where.String(), err)
 	}
 	defer now.release()
-	was, err := p.look(base, where)
+	was, err := look(base, where, p.overlay)
 	if err != nil {
 		return at(where.String(), err)
 	}
@@ -154,7 +154,7 @@ type entry struct {
 
 func (e entry) isFolder() bool { return e.header != nil && e.header.Typeflag == tar.TypeDir }
 
-func (p *packer) look(folder *handle, where *place) (entry, error) {
+func look(folder *handle, where *place, overlay bool) (entry, error) {
 	if folder == nil {
 		return entry{}, nil
 	}
@@ -181,15 +181,15 @@ func (p *packer) look(folder *handle, where *place) (entry, error) {
 		header.Linkname, err = folder.readlink(where.name)
 	case kind(stat) == unix.S_IFIFO:
 		header.Typeflag = tar.TypeFifo
-	case kind(stat) == unix.S_IFSOCK && p.overlay:
+	case kind(stat) == unix.S_IFSOCK && overlay:
 		header.Typeflag, header.PAXRecords = tar.TypeFifo, map[string]string{socketRecord: "1"}
-	case kind(stat) == unix.S_IFCHR && stat.Rdev == 0 && p.overlay:
+	case kind(stat) == unix.S_IFCHR && stat.Rdev == 0 && overlay:
 		header.Typeflag = tar.TypeChar
 	default:
 		return entry{}, nil
 	}
 	if err == nil && found.handle != nil {
-		if found.header.PAXRecords, err = readAttributes(found.handle, p.overlay && found.isFolder()); err != nil {
+		if found.header.PAXRecords, err = readAttributes(found.handle, overlay && found.isFolder()); err != nil {
 			found.release()
 		}
 	}

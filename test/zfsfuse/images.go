@@ -43,6 +43,10 @@ func (f folderImages) Build(ctx context.Context, builtin string, progress io.Wri
 	return f.image(record), err
 }
 
+func (folderImages) FetchPackages(context.Context, string, []string, io.Writer, io.Writer) (string, error) {
+	return "", fmt.Errorf("packages are %w, whose images are copies of folders", hostdriver.ErrUnsupported)
+}
+
 func (f folderImages) List(ctx context.Context) ([]hostdriver.Image, error) {
 	records, err := f.Images.List(ctx)
 	var images []hostdriver.Image

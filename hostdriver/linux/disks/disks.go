@@ -44,7 +44,7 @@ const (
 // Pool is an installation's disks.
 type Pool struct {
 	config     hostdriver.Config
-	imageRoot  func(digest string) (string, error)
+	images     Images
 	file       string
 	mountpoint string
 	// uncommitted is set while a new disk might not survive a power cut.
@@ -57,11 +57,11 @@ type Pool struct {
 }
 
 // Open returns the pool, which the first Maintain makes and mounts.
-func Open(config hostdriver.Config, imageRoot func(digest string) (string, error)) *Pool {
+func Open(config hostdriver.Config, images Images) *Pool {
 	mountpoint := filepath.Join(config.Dir, "disks")
 	return &Pool{
 		config:     config,
-		imageRoot:  imageRoot,
+		images:     images,
 		file:       filepath.Join(config.Dir, "disks-"+string(config.Installation)+".img"),
 		mountpoint: mountpoint,
 		ledger:     ledger{mount: mountpoint, restored: map[uint64]int64{}, deleted: map[uint64]bool{}},
@@ -124,7 +124,7 @@ func (p *Pool) Open(_ context.Context, id hostdriver.ID, image string) (hostdriv
 	if _, err := os.Lstat(filepath.Join(p.path(id), UpperDir)); errors.Is(err, fs.ErrNotExist) {
 		return hostdriver.Disk{}, fmt.Errorf("the disk of %s: %w", id, hostdriver.ErrNotFound)
 	}
-	root, err := p.imageRoot(image)
+	root, err := p.images.Root(image)
 	return hostdriver.Disk{Path: p.path(id), ImagePath: root}, err
 }
 

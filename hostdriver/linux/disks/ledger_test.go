@@ -16,12 +16,21 @@ import (
 	"golang.org/x/sys/unix"
 
 	"coppice.dev/coppice/hostdriver"
+	"coppice.dev/coppice/hostdriver/linux/images"
 )
 
 const (
 	mebibyte = 1 << 20
 	quota    = 32 * mebibyte
 )
+
+// oneImage gives the same folder for any digest.
+type oneImage struct {
+	*images.Store
+	root string
+}
+
+func (o oneImage) Root(string) (string, error) { return o.root, nil }
 
 type fixture struct {
 	*Pool
@@ -35,9 +44,12 @@ func onBothKindsOfQuota(t *testing.T, test func(f fixture)) {
 	}
 	for _, kind := range []string{"default", "ordinary"} {
 		t.Run(kind, func(t *testing.T) {
-			image := t.TempDir()
+			store, err := images.Open(t.TempDir())
+			if err != nil {
+				t.Fatal(err)
+			}
 			config := hostdriver.Config{Installation: hostdriver.NewID(), Dir: t.TempDir()}
-			f := fixture{Open(config, func(string) (string, error) { return image, nil }), t}
+			f := fixture{Open(config, oneImage{store, t.TempDir()}), t}
 			t.Cleanup(func() { f.must(f.Purge()) })
 			if kind == "ordinary" {
 				f.must(f.mount(t.Context()))
@@ -193,7 +205,7 @@ func TestRestoresGiveBackOnlyWhatNoSnapshotHolds(t *testing.T) {
 		}
 		f.requireRoom(disk, 12)
 
-		f.Pool = Open(f.config, f.imageRoot)
+		f.Pool = Open(f.config, f.images)
 		f.maintain()
 		f.must(f.Snapshots().Destroy(f.t.Context(), holders[0]))
 		f.requireRoom(disk, 22)
@@ -286,7 +298,7 @@ func TestTheNextStartClearsWhatACrashLeft(t *testing.T) {
 		crash("draft volume", func() error { _, err := f.Volumes().Create(ctx, hostdriver.NewID(), quota); return err })
 
 		f.config.Step = nil
-		f.Pool = Open(f.config, f.imageRoot)
+		f.Pool = Open(f.config, f.images)
 		f.requireRoom(disk, 24)
 		f.must(errors.Join(f.Destroy(ctx, disk), f.Snapshots().Destroy(ctx, snapshot)))
 		f.requireEmpty()

@@ -58,7 +58,7 @@ func (p *Pool) Maintain(ctx context.Context) ([]string, error) {
 		// This fails when no transaction is open, and then nothing is pending.
 		_ = startCommit(p.mountpoint)
 	}
-	return repairs, errors.Join(p.grow(), p.ledger.settle())
+	return repairs, errors.Join(p.grow(), p.ledger.settle(), p.images.ClearDrafts())
 }
 
 // growNow does not leave it to the next Maintain to make room for a writer that is about to start.

@@ -96,7 +96,7 @@ func (s snapshots) locate(id hostdriver.ID, image string) (uint64, hostdriver.La
 }
 
 func (s snapshots) layer(subvolume, image string) (hostdriver.Layer, error) {
-	root, err := s.pool.imageRoot(image)
+	root, err := s.pool.images.Root(image)
 	return hostdriver.Layer{Path: filepath.Join(subvolume, UpperDir), Overlay: true, ImagePath: root}, err
 }
 

@@ -109,12 +109,20 @@ func (s *Store) clearScratch() error {
 	return err
 }
 
-func (s *Store) checkRoom(needed uint64) error {
+func (s *Store) freeRoom() (uint64, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(s.dir, &stat); err != nil {
-		return fmt.Errorf("measuring %s: %w", s.dir, err)
+		return 0, fmt.Errorf("measuring %s: %w", s.dir, err)
 	}
-	if free := stat.Bavail * uint64(stat.Bsize); free < needed {
+	return stat.Bavail * uint64(stat.Bsize), nil
+}
+
+func (s *Store) checkRoom(needed uint64) error {
+	free, err := s.freeRoom()
+	if err != nil {
+		return err
+	}
+	if free < needed {
 		return fmt.Errorf("%w: the build needs %d MiB in %s, which has %d MiB free", hostdriver.ErrFull, needed>>20, s.dir, free>>20)
 	}
 	return nil
@@ -207,21 +215,30 @@ func (b *build) installed(ctx context.Context) (map[string]string, error) {
 	return packages, err
 }
 
+func finished(entry string) bool {
+	_, err := os.Stat(filepath.Join(entry, recordFile))
+	return err == nil
+}
+
 func (s *Store) publish(image, name string, lock *os.File, progress io.Writer) error {
 	entry := filepath.Join(s.dir, name)
-	if _, err := os.Stat(filepath.Join(entry, recordFile)); err == nil {
+	if finished(entry) {
 		return nil // the same image, on which sandboxes may be running
 	}
 	say(progress, "writing the image to disk")
 	if err := unix.Syncfs(int(lock.Fd())); err != nil {
 		return fmt.Errorf("syncing %s: %w", s.dir, err)
 	}
-	// A link whose image is gone may hold the name.
-	if err := os.RemoveAll(entry); err != nil {
-		return err
-	}
-	if err := os.Rename(image, entry); err != nil {
-		return err
+	s.publishing.Lock()
+	defer s.publishing.Unlock()
+	if !finished(entry) {
+		// A link whose image is gone may hold the name.
+		if err := os.RemoveAll(entry); err != nil {
+			return err
+		}
+		if err := os.Rename(image, entry); err != nil && !finished(entry) {
+			return err
+		}
 	}
 	return s.syncNames()
 }

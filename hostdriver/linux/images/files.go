@@ -70,12 +70,17 @@ func (f files) receive(lock *os.File, write func(root string) (string, error)) (
 	if !ok {
 		return "", fmt.Errorf("%q is not an image's digest", digest)
 	}
-	data, err := json.MarshalIndent(record{Built: time.Now().UTC()}, "", "  ")
-	if err != nil {
-		return "", err
-	}
-	if err := os.WriteFile(filepath.Join(scratch, recordFile), data, 0o600); err != nil {
+	if err := writeBareRecord(scratch); err != nil {
 		return "", err
 	}
 	return digest, f.publish(scratch, filepath.Base(entry), lock, io.Discard)
+}
+
+// writeBareRecord describes an image that no recipe made.
+func writeBareRecord(image string) error {
+	data, err := json.MarshalIndent(record{Built: time.Now().UTC()}, "", "  ")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(image, recordFile), data, 0o600)
 }

@@ -20,6 +20,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"coppice.dev/coppice/hostdriver"
@@ -56,6 +57,8 @@ func (r record) image(entry string) hostdriver.Image {
 // Store is one folder of images. Several processes may use it at once.
 type Store struct {
 	dir string
+	// publishing orders the images that appear without the build lock.
+	publishing sync.Mutex
 }
 
 var _ hostdriver.Images = (*Store)(nil)
