@@ -17,7 +17,8 @@ var GroupVersion = schema.GroupVersion{Group: "coppice.dev", Version: "v1"}
 // AddToScheme registers every kind of this API.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion, &Sandbox{}, &SandboxList{}, &Template{}, &TemplateList{},
-		&Snapshot{}, &SnapshotList{}, &Volume{}, &VolumeList{}, &Schedule{}, &ScheduleList{}, &NetworkPolicy{}, &NetworkPolicyList{})
+		&Snapshot{}, &SnapshotList{}, &Volume{}, &VolumeList{}, &Schedule{}, &ScheduleList{}, &NetworkPolicy{}, &NetworkPolicyList{},
+		&GitSource{}, &GitSourceList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

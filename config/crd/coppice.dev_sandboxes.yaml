@@ -542,6 +542,12 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              revision:
+                description: |-
+                  Revision is a tag, digest or build id among the template's status.revisions.
+                  The default is the one that the template serves. It cannot be changed.
+                maxLength: 128
+                type: string
               secrets:
                 description: |-
                   Secrets names secrets to put in the environment, in upper case, and in /run/coppice/secrets.env.

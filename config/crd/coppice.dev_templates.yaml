@@ -68,6 +68,12 @@ spec:
           spec:
             description: Spec is what the template should be.
             properties:
+              buildID:
+                description: |-
+                  BuildID is a UUID in lower case that names the build of this spec. A new one builds again, with
+                  the cache, and looks again at an image's tag, a snapshot's name and the packages' versions.
+                pattern: ^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$
+                type: string
               isolation:
                 description: Isolation is Container (the default) or VM. A host that
                   cannot give it refuses the template.
@@ -75,6 +81,30 @@ spec:
                 - Container
                 - VM
                 type: string
+              keepRevisions:
+                description: KeepRevisions is how many earlier revisions without a
+                  tag are kept for rolling back. The default is 3.
+                format: int32
+                maximum: 32
+                minimum: 0
+                type: integer
+              kernels:
+                description: |-
+                  Kernels names the languages whose default context of the code interpreter is up
+                  before a sandbox is handed out. If it is empty, the source's hold.
+                items:
+                  pattern: ^[A-Za-z0-9][A-Za-z0-9._+-]{0,62}$
+                  type: string
+                maxItems: 8
+                type: array
+                x-kubernetes-list-type: set
+              maxWarm:
+                description: 'MaxWarm makes warm a range: the pool follows demand,
+                  from warm up to this many.'
+                format: int32
+                maximum: 1000
+                minimum: 0
+                type: integer
               readinessProbe:
                 description: ReadinessProbe must pass before a sandbox is Ready, unless
                   the sandbox has its own.
@@ -125,6 +155,11 @@ spec:
                     set
                   rule: (has(self.tcp)?1:0)+(has(self.http)?1:0)+(has(self.command)?1:0)
                     == 1
+              ready:
+                description: Ready is a shell command that is tried until it succeeds,
+                  before a sandbox is handed out.
+                maxLength: 16384
+                type: string
               resources:
                 description: Resources are the limits of each sandbox, unless it sets
                   its own.
@@ -163,27 +198,186 @@ spec:
                     minimum: 16
                     type: integer
                 type: object
+              revision:
+                description: 'Revision rolls back: new sandboxes get this digest,
+                  build id or tag of status.revisions, and nothing is built.'
+                maxLength: 128
+                type: string
               source:
                 description: Source says where the files come from.
                 properties:
+                  archive:
+                    description: Archive is a tar of a whole root file system.
+                    properties:
+                      sha256:
+                        description: SHA256 is the checksum of the file, in hex.
+                        pattern: ^(sha256:)?[0-9a-fA-F]{64}$
+                        type: string
+                      url:
+                        description: URL is http or https or, in the namespace default,
+                          an absolute path on the host.
+                        maxLength: 2048
+                        minLength: 1
+                        type: string
+                    required:
+                    - sha256
+                    - url
+                    type: object
                   builtin:
                     description: Builtin names a recipe that ships with Coppice, such
                       as base.
                     maxLength: 63
                     minLength: 1
                     type: string
+                  image:
+                    description: |-
+                      Image is an OCI image: a reference in a registry or, in the namespace default, the absolute
+                      path of a layout or a tar on the host. Its ENV, USER and WORKDIR become the defaults.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  packages:
+                    description: Packages are added to base, from the repositories
+                      of the host's system. They need no network in a sandbox.
+                    items:
+                      pattern: ^[A-Za-z0-9]([A-Za-z0-9._+-]{0,126}[A-Za-z0-9_+])?$
+                      type: string
+                    maxItems: 256
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  pullSecret:
+                    description: 'PullSecret names a Secret with the registry''s credentials:
+                      username and password, or .dockerconfigjson.'
+                    maxLength: 253
+                    type: string
+                  revision:
+                    description: Revision is a tag, digest or build id of that template.
+                      The default is the one that it serves.
+                    maxLength: 128
+                    type: string
+                  snapshot:
+                    description: Snapshot names a Snapshot in this namespace, whose
+                      files and template's defaults are used. It may be deleted afterwards.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
                   template:
                     description: |-
                       Template names another Template: one in this namespace, or a built-in.
-                      Its files are used, and its isolation and resources unless set here.
+                      Its files and defaults are used, and its isolation and resources unless set here.
                     maxLength: 253
                     minLength: 1
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: exactly one of the fields in [template builtin] must be
-                    set
-                  rule: (has(self.template)?1:0)+(has(self.builtin)?1:0) == 1
+                - message: exactly one of the fields in [template builtin image archive
+                    packages snapshot] must be set
+                  rule: (has(self.template)?1:0)+(has(self.builtin)?1:0)+(has(self.image)?1:0)+(has(self.archive)?1:0)+(has(self.packages)?1:0)+(has(self.snapshot)?1:0)
+                    == 1
+              start:
+                description: |-
+                  Start is a shell command that every sandbox has running when it is handed out, such as a server.
+                  It gets the template's env, user and workdir. If neither it nor ready is set, the source's hold.
+                maxLength: 16384
+                type: string
+              steps:
+                description: Steps change the source's files, in order, inside a sandbox.
+                  Each one's result is cached.
+                items:
+                  description: TemplateStep is one of run, copy, env, workdir and
+                    user.
+                  properties:
+                    copy:
+                      description: Copy places files.
+                      properties:
+                        content:
+                          description: Content is the text of one file, in place of
+                            from.
+                          maxLength: 65536
+                          type: string
+                        from:
+                          description: From is a file, a folder whose contents are
+                            copied, or a pattern, among the files of the upload.
+                          maxLength: 1024
+                          type: string
+                        mode:
+                          description: Mode is octal text, such as "0755". The default
+                            is each file's own.
+                          pattern: ^0?[0-7]{1,4}$
+                          type: string
+                        owner:
+                          description: Owner is USER or USER:GROUP, by name or number.
+                            The default is the user of the steps.
+                          maxLength: 65
+                          type: string
+                        to:
+                          description: To is the new file, or the folder that takes
+                            the files. A relative path is beneath the workdir.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        upload:
+                          description: Upload names the uploaded tar that holds from.
+                            A GitSource and `coppice apply` fill it in.
+                          pattern: ^[A-Za-z0-9_-]{1,128}$
+                          type: string
+                      required:
+                      - to
+                      type: object
+                    env:
+                      additionalProperties:
+                        type: string
+                      description: Env sets variables for later steps and for sandboxes.
+                        $NAME and ${NAME} are replaced, and \$ is a dollar sign.
+                      type: object
+                    noCache:
+                      description: NoCache has every build do this step again, and
+                        so those after it.
+                      type: boolean
+                    run:
+                      description: Run is a command for a login shell. What it leaves
+                        running is ended.
+                      maxLength: 65536
+                      type: string
+                    user:
+                      description: |-
+                        User, beside run, runs that one command. Alone, it runs later steps and
+                        sandboxes' commands, and is made if missing. The default is the source's, or "user".
+                      maxLength: 65
+                      type: string
+                    workdir:
+                      description: Workdir is where later steps and sandboxes' commands
+                        start. It is made if missing.
+                      maxLength: 1024
+                      type: string
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-type: atomic
+              tags:
+                description: |-
+                  Tags name builds, and keep their revisions. Of several entries with one name, the last whose build
+                  succeeded holds. New sandboxes get the tag "default", if that names a revision, and otherwise the latest.
+                items:
+                  description: TemplateTag names a build.
+                  properties:
+                    build:
+                      description: Build is a build's id, or a revision's digest.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Name is the tag, as in template:tag.
+                      pattern: ^[a-z0-9_][a-z0-9._-]{0,62}$
+                      type: string
+                  required:
+                  - build
+                  - name
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
               warm:
                 description: Warm is how many instances the host keeps running, ready
                   to hand out. The default is 0.
@@ -197,6 +391,32 @@ spec:
           status:
             description: Status is what the host last reported.
             properties:
+              build:
+                description: Build is the latest build of this spec, if it needs one.
+                properties:
+                  id:
+                    description: 'ID finds its log: `coppice template logs NAME`,
+                      or GET /templates/builds/ID/logs.'
+                    type: string
+                  output:
+                    description: Output is the end of what the failing step printed.
+                    type: string
+                  phase:
+                    description: Phase is Waiting, Building, Succeeded or Failed.
+                    enum:
+                    - Waiting
+                    - Building
+                    - Succeeded
+                    - Failed
+                    type: string
+                  step:
+                    description: 'Step is where it failed: "base" for the source,
+                      a step''s number from 1, or "finalize".'
+                    type: string
+                required:
+                - id
+                - phase
+                type: object
               conditions:
                 description: Conditions are Ready, Reconciling and Stalled.
                 items:
@@ -301,9 +521,41 @@ spec:
                     type: integer
                 type: object
               revision:
-                description: Revision is the digest of the files, isolation and resources
-                  that new sandboxes get.
+                description: Revision is the digest of the files, defaults, isolation
+                  and resources that new sandboxes get.
                 type: string
+              revisions:
+                description: Revisions are those that the host keeps, newest first.
+                items:
+                  description: TemplateRevision is a revision that sandboxes can start
+                    from with no build.
+                  properties:
+                    builds:
+                      description: Builds are the ids of the latest builds that gave
+                        it, newest first.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    createdAt:
+                      description: CreatedAt is when it was first made.
+                      format: date-time
+                      type: string
+                    digest:
+                      description: Digest names it.
+                      type: string
+                    tags:
+                      description: Tags are those of spec.tags that name it.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: atomic
+                  required:
+                  - createdAt
+                  - digest
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
               warm:
                 description: Warm is how many instances are ready. It may trail the
                   pool by a second.
