@@ -3,6 +3,7 @@ package controllers
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -69,5 +70,19 @@ func templateLookup(ctx context.Context, readers ...client.Reader) reconcilers.T
 			}
 		}
 		return nil, nil
+	}
+}
+
+// SecretData returns the function by which a host asks the store for a Secret. Only a missing one gives nil.
+func SecretData(store client.Reader) func(context.Context, types.NamespacedName) (map[string][]byte, error) {
+	return func(ctx context.Context, key types.NamespacedName) (map[string][]byte, error) {
+		var secret corev1.Secret
+		if err := store.Get(ctx, key, &secret); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		if secret.Data == nil {
+			return map[string][]byte{}, nil
+		}
+		return secret.Data, nil
 	}
 }

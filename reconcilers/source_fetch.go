@@ -8,9 +8,6 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 )
 
-// SourceOptions configure where templates' images and archives may come from.
-type SourceOptions struct{}
-
 // fetchSource gives the host the image for source.image or source.archive, unless it has it, and writes lines of progress.
 func (h *Host) fetchSource(_ context.Context, _ string, _ v1.TemplateSource, _ v1.Isolation, _ io.Writer) (image string, defaults Defaults, err error) {
 	return "", Defaults{}, errors.New("PLACEHOLDER")

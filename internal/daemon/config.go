@@ -39,12 +39,14 @@ type Config struct {
 	PausedRetention  time.Duration
 	Cold             ColdConfig
 	Network          NetworkConfig
+	Sources          SourceConfig
 }
 
 // validate runs before anything is changed, and names the flag at fault.
 func (c Config) validate() error {
 	_, networkErr := c.networkOptions()
-	problems := []error{networkErr, c.Cold.validate()}
+	_, sourcesErr := c.Sources.options()
+	problems := []error{networkErr, sourcesErr, c.Cold.validate()}
 	refuse := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
 	if (c.TLSCert == "") != (c.TLSKey == "") {
 		refuse("--tls-cert and --tls-key go together")

@@ -117,9 +117,14 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	}
 	network.Authority, network.TokenKey, network.Secret = interceptor, dir.TokenKey, secrets.Value
 	network.Policies = controllers.StoredPolicies(mgr.GetAPIReader(), objects.FollowPolicies)
+	sources, err := config.Sources.options()
+	if err != nil {
+		return err
+	}
 	host, err := reconcilers.Open(ctx, reconcilers.Options{
 		Driver: driver, ClaimsPath: filepath.Join(dir.HostDir(), "claims.db"), MemoryOvercommit: config.MemoryOvercommit,
 		Dir: dir.HostDir(), Cold: cold, SnapshotNamed: controllers.SnapshotNamed(ctx, mgr.GetClient(), mgr.GetAPIReader()),
+		SecretData: controllers.SecretData(mgr.GetAPIReader()), Sources: sources,
 		Network: network, Waker: wakeups, StoredUID: controllers.StoredUID(mgr.GetAPIReader()), Metrics: metrics.Registry, Step: step,
 	})
 	if err != nil {

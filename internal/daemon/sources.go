@@ -1,0 +1,27 @@
+package daemon
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+
+	"coppice.dev/coppice/internal/netpolicy"
+	"coppice.dev/coppice/reconcilers"
+)
+
+// SourceConfig holds the settings of where templates' files come from.
+type SourceConfig struct {
+	// Ranges is --source-ranges.
+	Ranges string
+}
+
+func (c SourceConfig) options() (options reconcilers.SourceOptions, err error) {
+	for _, text := range strings.FieldsFunc(c.Ranges, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		opened, err := netpolicy.ParsePrefix(text)
+		if err != nil {
+			return options, fmt.Errorf("--source-ranges %q %w", text, err)
+		}
+		options.Opened = append(options.Opened, opened)
+	}
+	return options, nil
+}
