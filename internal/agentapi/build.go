@@ -11,6 +11,9 @@ const (
 	// ServicePath takes a Service by PUT, starts it unless one was ever started, and answers 204.
 	// It answers GET with a ServiceResult once that is ready or has failed, or with 404 if there was no PUT.
 	ServicePath = Prefix + "service"
+
+	// StartTag is the tag under which envd's protocol lists a Service's Start.
+	StartTag = "template.start"
 )
 
 // Step is a step of a template's build: Run, Copy, Env, Workdir or, alone, User.
@@ -34,6 +37,8 @@ type Copy struct {
 	To    string `json:"to"`
 	Owner string `json:"owner,omitempty"`
 	Mode  string `json:"mode,omitempty"`
+	// ToFile refuses a To that is a folder, for a file whose name in the tar means nothing.
+	ToFile bool `json:"toFile,omitempty"`
 }
 
 // StepEvent is some of a step's output, or its end.

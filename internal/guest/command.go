@@ -18,6 +18,7 @@ const followerBacklog = 2
 // A command lives until its first process has exited and its outputs have ended, or its time is up.
 type command struct {
 	table *commandTable
+	log   *commandLog
 	info  *process.ProcessInfo
 	stdio stdio
 
@@ -72,13 +73,13 @@ func (c *command) relay(o *output) {
 	o.pump(func(data []byte) {
 		// A terminal echoes what is typed, which does not belong in a log.
 		if o.kind != terminalKind {
-			c.table.log.addOutput(pid, o.kind, data)
+			c.log.addOutput(pid, o.kind, data)
 			lineOpen = data[len(data)-1] != '\n'
 		}
 		c.broadcast(o.kind.event(data))
 	})
 	if lineOpen {
-		c.table.log.addOutput(pid, o.kind, []byte{'\n'})
+		c.log.addOutput(pid, o.kind, []byte{'\n'})
 	}
 	if c.unfinished.Add(-1) == 0 {
 		c.retire()
@@ -161,7 +162,7 @@ func (c *command) expire() {
 		return
 	}
 	if err := c.signal(syscall.SIGKILL); err != nil {
-		c.table.log.addEvent("error", "could not kill the command at its timeout: "+err.Error(), c.info.GetPid(), nil)
+		c.log.addEvent("error", "could not kill the command at its timeout: "+err.Error(), c.info.GetPid(), nil)
 	}
 }
 

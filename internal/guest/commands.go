@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -37,6 +38,10 @@ type startOptions struct {
 	deadline time.Time
 	// oneOutput sends stderr to stdout, and gives the command no input.
 	oneOutput bool
+	// unlogged keeps the command out of the sandbox's log.
+	unlogged bool
+	// argv0, if set, is the name that the program is told it has.
+	argv0 string
 }
 
 // start runs a command. The follower lasts as long as ctx and misses no output. The caller is inside startGate.
@@ -51,6 +56,7 @@ func (t *commandTable) start(ctx context.Context, who *caller, request *process.
 	if err != nil {
 		return nil, nil, err
 	}
+	plan.argv[0] = cmp.Or(options.argv0, plan.argv[0])
 	size, err := terminalSize(request.GetPty())
 	if err != nil {
 		return nil, nil, err
@@ -58,10 +64,14 @@ func (t *commandTable) start(ctx context.Context, who *caller, request *process.
 
 	c := &command{
 		table: t,
+		log:   t.log,
 		info:  &process.ProcessInfo{Config: request.GetProcess(), Tag: request.Tag},
 		stdio: stdio{inputTurn: make(chan struct{}, 1)},
 		exit:  make(chan struct{}),
 		done:  make(chan struct{}),
+	}
+	if options.unlogged {
+		c.log = &commandLog{}
 	}
 	switch {
 	case request.Pty != nil:
@@ -81,7 +91,7 @@ func (t *commandTable) start(ctx context.Context, who *caller, request *process.
 	}
 
 	first := c.attach(ctx)
-	t.log.addEvent("info", "started: "+commandLine(plan.argv, who.credentials.hider()), c.info.Pid, map[string]string{"user": plan.user.name})
+	c.log.addEvent("info", "started: "+commandLine(plan.argv, who.credentials.hider()), c.info.Pid, map[string]string{"user": plan.user.name})
 	t.mu.Lock()
 	t.live = append(t.live, c)
 	t.mu.Unlock()
@@ -121,7 +131,7 @@ func (t *commandTable) retire(c *command) {
 	if c.end.ExitCode != 0 || c.timedOut.Load() {
 		level = "warn"
 	}
-	t.log.addEvent(level, message, c.info.Pid, nil)
+	c.log.addEvent(level, message, c.info.Pid, nil)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -35,6 +35,10 @@ const (
 	// maxCarriedBytes bounds the metadata, with its paths, that one move holds in memory.
 	maxCarriedBytes = 16 << 20
 
+	// maxTemplateEnvBytes keeps a step's last event within its limit, however JSON escapes it.
+	maxTemplateEnvBytes = 128 << 10
+	maxTarPaddingBytes  = 1 << 20
+
 	maxMetadataKeyBytes = 246
 	maxMetadataBytes    = 4096
 

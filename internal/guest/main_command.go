@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 
@@ -61,31 +60,14 @@ func (a *agent) launchMain(argv []string) (*command, *follower, error) {
 }
 
 func (m *mainCommand) follow(c *command, output *follower, secrets *credentials) {
-	var tail []byte
-	keep := func(event *process.ProcessEvent) {
-		tail = append(tail, event.GetData().GetStdout()...)
-		tail = slices.Clone(tail[max(len(tail)-agentapi.MaxCommandOutputBytes, 0):])
-	}
-	keepUntil := func(stop <-chan struct{}) {
-		for {
-			select {
-			case event := <-output.events:
-				keep(event)
-			case <-stop:
-				for range len(output.events) {
-					keep(<-output.events)
-				}
-				return
-			}
-		}
-	}
-	keepUntil(c.exit)
+	var tail outputTail
+	output.showUntil(c.exit, tail.add)
 	settled, settle := context.WithTimeout(context.Background(), lastOutputWait)
 	go func() {
 		<-c.done
 		settle()
 	}()
-	keepUntil(settled.Done())
+	output.showUntil(settled.Done(), tail.add)
 
 	result := agentapi.CommandResult{Output: secrets.hider().LastOutput(tail), Error: c.end.Status}
 	if c.end.Exited {
@@ -93,7 +75,7 @@ func (m *mainCommand) follow(c *command, output *follower, secrets *credentials)
 	}
 	m.finish(result)
 	// Background children would block if nobody took their output.
-	keepUntil(c.done)
+	output.showUntil(c.done, tail.add)
 }
 
 func (m *mainCommand) finish(result agentapi.CommandResult) {
