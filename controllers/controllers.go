@@ -46,7 +46,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	sandboxes := &sandboxController{
 		client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events, secrets: options.Secrets, pausedRetention: options.PausedRetention,
 	}
-	templates := &templateController{client: mgr.GetClient(), host: host, events: events}
+	templates := &templateController{client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events}
 	snapshots := &snapshotController{client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events}
 	wakeups.lookUpWaiting(sandboxes.waiting, templates.all)
 	return errors.Join(

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -22,13 +23,11 @@ import (
 	"coppice.dev/coppice/reconcilers"
 )
 
-const (
-	templateWorkers = 2
-	builtinWarm     = 4
-)
+const templateWorkers = 2
 
 type templateController struct {
 	client client.Client
+	store  client.Reader
 	host   *reconcilers.Host
 	events record.EventRecorder
 }
@@ -70,12 +69,23 @@ func (c *templateController) matching(ctx context.Context, match func(*v1.Templa
 	return requests
 }
 
+func builtinSpec(name string) v1.TemplateSpec {
+	spec := v1.TemplateSpec{Source: v1.TemplateSource{Builtin: name}, Warm: 2}
+	switch name {
+	case "base":
+		spec.Warm = 4
+	case "code-interpreter-v1":
+		spec.Kernels = []string{"python"}
+	}
+	return spec
+}
+
 // CreateBuiltins adds the built-in Templates that the store lacks, and leaves those that it has as they are.
 func CreateBuiltins(ctx context.Context, store client.Client, uncached client.Reader, builtins ...string) error {
 	for _, name := range builtins {
 		template := &v1.Template{
 			ObjectMeta: metav1.ObjectMeta{Namespace: v1.BuiltinNamespace, Name: name},
-			Spec:       v1.TemplateSpec{Source: v1.TemplateSource{Builtin: name}, Warm: builtinWarm},
+			Spec:       builtinSpec(name),
 		}
 		// Asking first lets the daemon start on a store that is too full for writes.
 		err := uncached.Get(ctx, client.ObjectKeyFromObject(template), &v1.Template{})
@@ -92,26 +102,44 @@ func CreateBuiltins(ctx context.Context, store client.Client, uncached client.Re
 func (c *templateController) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	var template v1.Template
 	err := c.client.Get(ctx, request.NamespacedName, &template)
+	if client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, err
+	}
 	if apierrors.IsNotFound(err) {
 		c.host.DropPool(request.NamespacedName)
+		if err := c.releaseVanished(ctx, request.NamespacedName); err != nil {
+			return reconcile.Result{}, err
+		}
 		if request.Namespace == v1.BuiltinNamespace && slices.Contains(c.host.Builtins(), request.Name) {
 			return reconcile.Result{}, CreateBuiltins(ctx, c.client, c.client, request.Name)
 		}
 		return reconcile.Result{}, nil
-	}
-	if err != nil {
-		return reconcile.Result{}, err
 	}
 	if template.DeletionTimestamp != nil {
 		return reconcile.Result{}, c.finalize(ctx, &template)
 	}
 
 	state, err := c.host.ReconcileTemplate(&template, templateLookup(ctx, c.client))
-	outcome := verdict{ready: state.Revision != nil, reason: v1.ReasonBuilt, message: "sandboxes can start from it", err: err}
+	outcome := verdict{ready: state.Current, reason: v1.ReasonBuilt, message: "sandboxes can start from it", err: err}
+	if errors.Is(err, reconcilers.ErrNotBuilt) {
+		outcome = verdict{reason: v1.ReasonNotBuilt, message: reconcilers.ErrNotBuilt.Error()}
+	}
 	if err := c.writeStatus(ctx, &template, state, outcome); err != nil {
 		return reconcile.Result{}, ignoreStale(err)
 	}
+	if err := c.host.TemplateReported(template.UID, state); err != nil {
+		return reconcile.Result{}, err
+	}
 	return outcome.result()
+}
+
+// releaseVanished asks the store, since a create may have shown the host a newer template of this name than the cache has.
+func (c *templateController) releaseVanished(ctx context.Context, key client.ObjectKey) error {
+	var stored v1.Template
+	if err := c.store.Get(ctx, key, &stored); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	return c.host.ReleaseTemplates(key, stored.UID)
 }
 
 func (c *templateController) finalize(ctx context.Context, template *v1.Template) error {
@@ -121,6 +149,9 @@ func (c *templateController) finalize(ctx context.Context, template *v1.Template
 		return err
 	}
 	if len(users) == 0 {
+		if err := c.host.ReleaseTemplates(client.ObjectKeyFromObject(template), ""); err != nil {
+			return err
+		}
 		return removeFinalizer(ctx, c.client, template)
 	}
 	return ignoreStale(c.writeStatus(ctx, template, reconcilers.TemplateState{}, verdict{err: inUseBy(users)}))
@@ -158,7 +189,7 @@ func (c *templateController) users(ctx context.Context, template *v1.Template) (
 
 func (c *templateController) writeStatus(ctx context.Context, template *v1.Template, state reconcilers.TemplateState, outcome verdict) error {
 	status, before := &template.Status, template.Status.DeepCopy()
-	*status = v1.TemplateStatus{ObservedGeneration: template.Generation, Warm: state.Warm, Conditions: status.Conditions}
+	*status = v1.TemplateStatus{ObservedGeneration: template.Generation, Warm: state.Warm, Build: state.Build, Revisions: state.Revisions, Conditions: status.Conditions}
 	if state.Revision != nil {
 		status.Revision, status.Resources = state.Revision.Digest(), state.Revision.Size.Resources()
 	}

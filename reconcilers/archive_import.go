@@ -95,10 +95,10 @@ func (h *Host) receive(ctx context.Context, p *snapshot, object *v1.Snapshot, fr
 		return err
 	}
 	defer release()
-	h.imageUsers.Add(1)
+	releaseImages := h.collector.hold()
 	record := snapshotRecord{UID: p.uid, Namespace: p.key.Namespace, Name: p.key.Name}
 	err = h.makeSnapshot(ctx, p, record, func(record *snapshotRecord) error { return h.unpackArchive(ctx, record, object, from) })
-	h.imageUsers.Add(-1)
+	releaseImages()
 	if err == nil {
 		return nil
 	}

@@ -83,7 +83,7 @@ func (h *Host) adoptSettings(record *snapshotRecord, object *v1.Snapshot, text j
 	if err := h.checkSettings(a); err != nil {
 		return fmt.Errorf("%w: %.1000s", archive.ErrForeign, err.Error())
 	}
-	record.Revision.Isolation, record.Revision.Size = a.Revision.Isolation, a.Revision.Size
+	record.Revision.Isolation, record.Revision.Size, record.Revision.Defaults = a.Revision.Isolation, a.Revision.Size, a.Revision.Defaults
 	record.Bequest = Inheritance{
 		Template: a.Template, Resources: a.Size.Resources(), Env: a.Env, Network: a.Network.rules(), Imported: true,
 		Command: a.Command, Probe: a.ReadinessProbe, ProbeOfCommand: a.ProbeOfCommand,
@@ -98,6 +98,9 @@ func (h *Host) adoptSettings(record *snapshotRecord, object *v1.Snapshot, text j
 func (h *Host) checkSettings(a archivedSnapshot) error {
 	if isolation := a.Revision.Isolation; isolation != v1.IsolationContainer && (isolation != v1.IsolationVM || !h.capabilities.VM) {
 		return fmt.Errorf("it needs isolation %.40q, which this host cannot give", isolation)
+	}
+	if err := a.Revision.Defaults.unpack().check(); err != nil {
+		return err
 	}
 	names := []string{a.Template}
 	for _, origin := range a.Lineage {

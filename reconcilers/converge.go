@@ -9,6 +9,7 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/agentapi"
+	"coppice.dev/coppice/internal/secretref"
 )
 
 // converge gives a running instance whatever of the spec it lacks, but for its network. One part's failure does not hold up the others.
@@ -20,7 +21,7 @@ func (h *Host) converge(ctx context.Context, s *sandbox, running *instance, obje
 	}
 	env := s.claim.env(object)
 	h.convergeCredentials(ctx, s, running, object, env)
-	return errors.Join(outsideErr, convergeEnv(ctx, running, env))
+	return errors.Join(outsideErr, convergeEnv(ctx, running, env, s.claim.Revision.Defaults.unpack().config()))
 }
 
 // convergeOutside is the part that needs no agent.
@@ -56,11 +57,20 @@ func (h *Host) convergeSize(ctx context.Context, s *sandbox, running *instance, 
 	return nil
 }
 
-func convergeEnv(ctx context.Context, running *instance, env map[string]string) error {
+// convergeEnv lays a sandbox's variables over its template's defaults. A secret, too, takes a default's place.
+func convergeEnv(ctx context.Context, running *instance, env map[string]string, config agentapi.Config) error {
+	if len(config.Env) > 0 {
+		for _, name := range running.credentials.names {
+			delete(config.Env, secretref.Variable(name))
+		}
+		maps.Copy(config.Env, env)
+		env = config.Env
+	}
 	if maps.Equal(running.env, env) {
 		return nil
 	}
-	if err := configureAgent(ctx, running, agentapi.Config{Env: env}); err != nil {
+	config.Env = env
+	if err := configureAgent(ctx, running, config); err != nil {
 		return fmt.Errorf("configuring the agent: %w", err)
 	}
 	running.env = env

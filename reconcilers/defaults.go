@@ -3,7 +3,11 @@ package reconcilers
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
 
+	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/internal/agentapi"
 )
 
@@ -61,4 +65,36 @@ func (p *packedDefaults) UnmarshalJSON(text []byte) error {
 	err := decoder.Decode(&d)
 	*p = d.pack()
 	return err
+}
+
+// under returns the defaults with a template's own service in place of its source's.
+func (p packedDefaults) under(spec *v1.TemplateSpec) packedDefaults {
+	d := p.unpack()
+	if spec.Start != "" || spec.Ready != "" {
+		d.Start, d.Ready = spec.Start, spec.Ready
+	}
+	if len(spec.Kernels) > 0 {
+		d.Kernels = spec.Kernels
+	}
+	return d.pack()
+}
+
+// check is for defaults that an image, an archive or a build's agent has given.
+func (d Defaults) check() error {
+	const longestUser, longestPath, longestCommand, mostKernels = 65, 1024, 16384, 8
+	size := 0
+	for name, value := range d.Env {
+		if size += len(name) + len(value); name == "" || strings.Contains(name, "=") || strings.Contains(name+value, "\x00") {
+			return fmt.Errorf("no process can be given the variable %.64q: its name is empty or has '=', or it has a NUL", name)
+		}
+	}
+	if len(d.Env) > v1.MaxEnvEntries || size > v1.MaxEnvBytes {
+		return fmt.Errorf("it sets %d variables of %d bytes, and the limits are %d and %d: put large data in a file", len(d.Env), size, v1.MaxEnvEntries, v1.MaxEnvBytes)
+	}
+	kernels := strings.Join(d.Kernels, "")
+	if len(d.User) > longestUser || len(d.Workdir) > longestPath || max(len(d.Start), len(d.Ready)) > longestCommand ||
+		len(d.Kernels) > mostKernels || len(kernels) > longestPath || strings.Contains(d.User+d.Workdir+d.Start+d.Ready+kernels, "\x00") {
+		return errors.New("its user, workdir, start command, ready command or kernels are longer than a Template's may be, or have a NUL")
+	}
+	return nil
 }

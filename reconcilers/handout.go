@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 )
@@ -33,19 +31,7 @@ func (h *Host) sourceOf(object *v1.Sandbox, lookup TemplateLookup) (source, erro
 	if object.Spec.Snapshot != "" {
 		return h.snapshotSource(object)
 	}
-	template, err := lookup(object.Namespace, object.Spec.Template)
-	if err != nil {
-		return source{}, err
-	}
-	if template == nil || template.DeletionTimestamp != nil {
-		return source{}, stalled(v1.ReasonTemplateNotFound,
-			"template %q does not exist or is being deleted: create it, or choose one that `coppice get templates` lists", object.Spec.Template)
-	}
-	revision, probe, err := h.resolve(template, lookup)
-	return source{
-		pool:   poolKey{NamespacedName: types.NamespacedName{Namespace: template.Namespace, Name: template.Name}},
-		origin: origin{revision: revision, size: revision.Size}, inherited: Inheritance{Probe: probe}, release: func() {},
-	}, err
+	return h.templateSource(object, lookup)
 }
 
 // claimInstance gives a new Sandbox its instance, warm if there is one. A sandbox that it returns has its work lock held.
@@ -74,7 +60,7 @@ func (h *Host) claimInstance(ctx context.Context, object *v1.Sandbox, lookup Tem
 	}
 
 	start := "warm"
-	running := h.take(from.pool, from.origin)
+	running := h.take(ctx, from.pool, from.origin)
 	if running == nil {
 		start = "cold"
 		running, err = h.startCold(ctx, s, from.origin, first, object)

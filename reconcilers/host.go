@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -26,7 +25,7 @@ type Waker interface {
 	WakeTemplate(key types.NamespacedName)
 	WakeSnapshot(key types.NamespacedName)
 	WakeVolume(key types.NamespacedName)
-	// ImagesChanged says that a build has ended.
+	// ImagesChanged says that a build has ended, or that a template serves something else.
 	ImagesChanged()
 }
 
@@ -67,6 +66,9 @@ type Host struct {
 	cold            coldStore
 	clones          turnstile
 	images          imageBuilds
+	templates       templateIndex
+	results         resultCache
+	collector       collector
 	pacer           pacer
 	metrics         metrics
 	firewall        firewallReader
@@ -74,10 +76,8 @@ type Host struct {
 	rules           ruleBook
 	ports           portTable
 	openedAt        time.Time
-	// teardowns and takes bound the removals and the snapshots under way.
-	teardowns, takes chan struct{}
-	// imageUsers counts the work that has an image, and no record of it yet.
-	imageUsers atomic.Int32
+	// These bound the removals, the snapshots and the builds under way.
+	teardowns, takes, buildTurns chan struct{}
 
 	lifetime context.Context
 	cancel   context.CancelFunc
@@ -109,7 +109,8 @@ func Open(ctx context.Context, options Options) (*Host, error) {
 	h := &Host{
 		options: options, driver: options.Driver, capabilities: options.Driver.Capabilities(),
 		waker: options.Waker, db: db, claims: claimsIn(db), snapshotRecords: newLedger[snapshotRecord](db, "snapshots"),
-		teardowns: make(chan struct{}, maxTeardowns), takes: make(chan struct{}, maxTakes),
+		teardowns: make(chan struct{}, maxTeardowns), takes: make(chan struct{}, maxTakes), buildTurns: make(chan struct{}, maxBuilds),
+		collector: collector{due: make(chan struct{}, 1), pins: map[string]int{}},
 		sandboxes: map[types.UID]*sandbox{}, byName: map[types.NamespacedName][]*sandbox{},
 		snapshots: map[types.UID]*snapshot{}, pools: map[poolKey]*pool{}, owned: map[hostdriver.ID]bool{},
 	}
@@ -144,7 +145,7 @@ func (h *Host) load(ctx context.Context) error {
 	for _, c := range claims {
 		h.remember(&sandbox{claim: c, unsettled: make(chan struct{})})
 	}
-	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx), h.loadUploads())
+	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx), h.loadTemplates(ctx))
 }
 
 // Builtins names the templates that ship with this host's driver.
@@ -158,9 +159,6 @@ func (h *Host) Close() {
 	h.cancel()
 	h.mu.Unlock()
 	h.tasks.Wait()
-	if h.edge != nil {
-		h.edge.Close()
-	}
 
 	h.mu.Lock()
 	var warm []*instance
@@ -173,6 +171,10 @@ func (h *Host) Close() {
 	ids := make([]hostdriver.ID, len(warm))
 	for i, instance := range warm {
 		ids[i] = instance.id
+		h.relieve(ctx, instance)
+	}
+	if h.edge != nil {
+		h.edge.Close()
 	}
 	if err := forEach(ids, func(id hostdriver.ID) error { return destroyInstance(ctx, h.driver, id, h.reached) }); err != nil {
 		slog.Warn("the next start will remove a warm instance that is left", "error", err)

@@ -70,6 +70,14 @@ func (b *imageBuilds) get(builtin string) (string, error) {
 	return "", failure
 }
 
+// begun reports whether a built-in has an image, or has been asked for.
+func (b *imageBuilds) begun(builtin string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	state := b.builtins[builtin]
+	return state.image.Digest != "" || state.building || state.failure != nil
+}
+
 func (b *imageBuilds) build(ctx context.Context, builtin string) {
 	output, progress := io.Pipe()
 	go func() {

@@ -26,7 +26,10 @@ type instance struct {
 	hostdriver.Instance
 	id hostdriver.ID
 	// origin is set only until the hand-over.
-	origin    origin
+	origin origin
+	// standIn and the labels that it has are set while the instance runs a template's commands and has no claim.
+	standIn   *sandbox
+	labels    map[string]string
 	link      hostdriver.Link
 	addresses []netip.Addr
 	size      Size

@@ -37,6 +37,14 @@ func (l ledger[T]) initialize() error {
 	})
 }
 
+// open lists a ledger whose absence means only that it is empty.
+func (l ledger[T]) open() ([]T, error) {
+	if !l.initialized() {
+		return nil, l.initialize()
+	}
+	return l.list()
+}
+
 func (l ledger[T]) list() ([]T, error) {
 	return l.read(l.live)
 }
@@ -62,8 +70,13 @@ func (l ledger[T]) put(id hostdriver.ID, record T) error {
 	return l.db.Update(func(tx *bolt.Tx) error { return putRecord(tx.Bucket(l.live), id, record) })
 }
 
-func (l ledger[T]) remove(id hostdriver.ID) error {
-	return l.db.Update(func(tx *bolt.Tx) error { return tx.Bucket(l.live).Delete([]byte(id)) })
+func (l ledger[T]) remove(ids ...hostdriver.ID) error {
+	return l.db.Update(func(tx *bolt.Tx) (err error) {
+		for _, id := range ids {
+			err = errors.Join(err, tx.Bucket(l.live).Delete([]byte(id)))
+		}
+		return err
+	})
 }
 
 func (l ledger[T]) quarantine(id hostdriver.ID, record T) error {

@@ -3,18 +3,20 @@ package reconcilers
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 )
 
 const (
 	refillYield = time.Second
 	refillRetry = 2 * time.Second
+	// lastServiceRetry keeps a service that always fails from keeping the host busy.
+	lastServiceRetry = time.Minute
 	// warmReportDelay folds a burst of hand-outs into one write of status.
 	warmReportDelay = time.Second
 )
@@ -23,6 +25,8 @@ const (
 type poolKey struct {
 	types.NamespacedName
 	snapshot bool
+	// incoming marks the second pool of a rollout.
+	incoming bool
 }
 
 func (k poolKey) String() string {
@@ -32,55 +36,55 @@ func (k poolKey) String() string {
 	return "template " + k.Name
 }
 
+// poolSpec is what a pool should hold.
+type poolSpec struct {
+	origin origin
+	// most counts only if it is above least.
+	least, most int
+	// labels choose the network rules of instances that run a service.
+	labels map[string]string
+}
+
 // pool is a template's or a snapshot's warm instances. The claim lock guards it.
 type pool struct {
+	poolSpec
 	key     poolKey
-	origin  origin
+	demand  demand
 	want    int
 	ready   []*instance
 	filling bool
+	// interrupt ends the refill's wait for a service, or for its next try.
+	interrupt context.CancelFunc
 	// failure is why the last refill failed.
 	failure   error
 	reportDue bool
 }
 
-// TemplateState is what the host has for a Template.
-type TemplateState struct {
-	// Revision is nil unless sandboxes can start from the template.
-	Revision *Revision
-	Warm     int32
-}
-
-// ReconcileTemplate keeps the template's image built and its pool at the size asked for.
-func (h *Host) ReconcileTemplate(template *v1.Template, lookup TemplateLookup) (TemplateState, error) {
-	key := poolKey{NamespacedName: types.NamespacedName{Namespace: template.Namespace, Name: template.Name}}
-	revision, _, err := h.resolve(template, lookup)
-	if err == nil {
-		err = h.fits(revision.Size.Memory)
-	}
-	if err != nil {
-		h.dropPool(key)
-		return TemplateState{}, err
-	}
-	warm, err := h.keepPool(key, origin{revision: revision, size: revision.Size}, int(template.Spec.Warm))
-	return TemplateState{Revision: &revision, Warm: warm}, classify(err)
-}
-
 // keepPool sizes a pool, and returns how many instances it has.
-func (h *Host) keepPool(key poolKey, from origin, want int) (int32, error) {
+func (h *Host) keepPool(key poolKey, spec poolSpec) (int32, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	p := h.pools[key]
-	if p == nil {
-		p = &pool{key: key}
-		h.pools[key] = p
-	}
-	p.origin, p.want = from, want
+	p := h.poolFor(key, spec)
 	h.adjust(p)
 	if p.failure != nil && len(p.ready) < p.want {
 		return int32(len(p.ready)), fmt.Errorf("the warm pool cannot be filled: %w", p.failure)
 	}
 	return int32(len(p.ready)), nil
+}
+
+// poolFor needs the claim lock.
+func (h *Host) poolFor(key poolKey, spec poolSpec) *pool {
+	p := h.pools[key]
+	if p == nil {
+		p = &pool{key: key, interrupt: func() {}}
+		h.pools[key] = p
+	}
+	if p.origin != spec.origin {
+		p.interrupt()
+		p.failure = nil
+	}
+	p.poolSpec = spec
+	return p
 }
 
 // DropPool removes a template's warm instances.
@@ -91,41 +95,53 @@ func (h *Host) DropPool(key types.NamespacedName) {
 func (h *Host) dropPool(key poolKey) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.removePool(key)
+	h.removePool(key.next())
+}
+
+// removePool needs the claim lock.
+func (h *Host) removePool(key poolKey) {
 	if p := h.pools[key]; p != nil {
-		p.want = 0
+		p.least, p.most = 0, 0
+		p.interrupt()
 		h.adjust(p)
 		delete(h.pools, key)
 	}
 }
 
-// take hands out a warm instance of exactly this origin, or nil.
-func (h *Host) take(key poolKey, from origin) *instance {
+// take hands out a warm instance of this origin, or nil.
+func (h *Host) take(ctx context.Context, key poolKey, from origin) *instance {
+	var taken *instance
 	h.mu.Lock()
-	defer h.mu.Unlock()
-	p := h.pools[key]
-	if p == nil {
+	if p := h.pools[key]; p != nil && p.origin.serves(from) {
+		p.demand.note(time.Now())
+		if i := slices.IndexFunc(p.ready, func(warm *instance) bool { return !warm.dead() }); i >= 0 {
+			taken = p.ready[i]
+			p.ready = slices.Delete(p.ready, i, i+1)
+			h.reportWarm(p)
+		}
+		h.adjust(p)
+	}
+	h.mu.Unlock()
+	if taken != nil && !h.relieve(ctx, taken) {
+		h.discard(taken.id)
 		return nil
 	}
-	i := slices.IndexFunc(p.ready, func(warm *instance) bool { return warm.origin == from && !warm.dead() })
-	if i < 0 {
-		return nil
-	}
-	taken := p.ready[i]
-	p.ready = slices.Delete(p.ready, i, i+1)
-	h.adjust(p)
-	h.reportWarm(p)
 	return taken
 }
 
 // adjust discards what the pool should not hold and starts a refill. It needs the claim lock.
 func (h *Host) adjust(p *pool) {
+	if p.want = p.least; p.most > p.least {
+		p.want = min(max(p.demand.peak(time.Now()), p.least), p.most)
+	}
 	kept := 0
 	p.ready = slices.DeleteFunc(p.ready, func(warm *instance) bool {
-		if kept < p.want && warm.origin == p.origin && !warm.dead() {
+		if kept < p.want && warm.origin.serves(p.origin) && !warm.dead() && (warm.standIn == nil || maps.Equal(warm.labels, p.labels)) {
 			kept++
 			return false
 		}
-		h.discard(warm.id)
+		h.discardWarm(warm)
 		h.reportWarm(p)
 		return true
 	})
@@ -141,43 +157,68 @@ func (h *Host) refill(ctx context.Context, p *pool) {
 		defer h.mu.Unlock()
 		return len(p.ready) <= p.want/2
 	}
-	for {
+	for retry := refillRetry; ; {
 		h.pacer.yield(ctx, refillYield, halfEmpty)
+		wanted, interrupt := context.WithCancel(ctx)
 		h.mu.Lock()
-		from := p.origin
-		p.filling = len(p.ready) < p.want && ctx.Err() == nil
+		spec := p.poolSpec
+		p.filling, p.interrupt = len(p.ready) < p.want && ctx.Err() == nil, interrupt
 		filling := p.filling
 		h.mu.Unlock()
 		if !filling {
+			interrupt()
 			return
 		}
 
-		warm, err := h.createWarm(ctx, from)
+		warm, err := h.createWarm(ctx, wanted, p.key, spec)
 		h.mu.Lock()
 		if err == nil || p.failure == nil {
 			h.reportWarm(p)
 		}
-		if p.failure = err; err == nil {
-			p.ready = append(p.ready, warm)
+		if err == nil || wanted.Err() == nil {
+			p.failure = err
+		}
+		if err == nil {
+			p.ready, retry = append(p.ready, warm), refillRetry
 			h.adjust(p)
+		}
+		if p.key.incoming && (len(p.ready) >= p.want || err != nil) {
+			h.waker.WakeTemplate(p.key.NamespacedName)
 		}
 		h.mu.Unlock()
 		if err != nil {
-			sleep(ctx, refillRetry)
+			if sleep(wanted, retry); spec.origin.revision.Defaults.unpack().service() != nil {
+				retry = min(2*retry, lastServiceRetry)
+			}
 		}
+		interrupt()
 	}
 }
 
-func (h *Host) createWarm(ctx context.Context, from origin) (*instance, error) {
+// createWarm waits for a template's service only while wanted lasts. A fork's starts at its hand-out.
+func (h *Host) createWarm(ctx, wanted context.Context, key poolKey, spec poolSpec) (*instance, error) {
 	if err := h.room(ctx); err != nil {
 		return nil, err
 	}
-	release, err := h.borrowOrigin(from)
+	release, err := h.borrowOrigin(spec.origin)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	return h.createInstance(ctx, from, hostdriver.Policy{DenyAll: h.rules.denyByDefault})
+	service := spec.origin.revision.Defaults.unpack().service()
+	if service == nil || key.snapshot {
+		return h.createInstance(ctx, spec.origin, hostdriver.Policy{DenyAll: h.rules.denyByDefault})
+	}
+	warm, err := h.createUnderRules(ctx, spec.origin, key.Namespace, key.Name, spec.labels)
+	if err != nil {
+		return nil, err
+	}
+	if err := bringUp(wanted, warm, service); err != nil {
+		h.destroyUnclaimed(ctx, warm)
+		return nil, err
+	}
+	warm.startup.service.up = true
+	return warm, nil
 }
 
 // reportWarm has its owner's status follow the pool, soon. It needs the claim lock.

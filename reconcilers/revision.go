@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -80,7 +79,7 @@ func (r Revision) Digest() string {
 // TemplateLookup returns the Template that a name means in a namespace, or nil.
 type TemplateLookup func(namespace, name string) (*v1.Template, error)
 
-// sourceChain follows source.template from a template down to its built-in recipe.
+// sourceChain follows source.template from a template down to one with another kind of source.
 func sourceChain(template *v1.Template, lookup TemplateLookup) ([]*v1.Template, error) {
 	chain := []*v1.Template{template}
 	for template.Spec.Source.Template != "" {
@@ -106,28 +105,20 @@ func sourceChain(template *v1.Template, lookup TemplateLookup) ([]*v1.Template, 
 	return chain, nil
 }
 
-// resolve returns a template's current revision and probe, and starts a build if its image is missing.
-func (h *Host) resolve(template *v1.Template, lookup TemplateLookup) (Revision, *v1.Probe, error) {
-	chain, err := sourceChain(template, lookup)
-	if err != nil {
-		return Revision{}, nil, err
-	}
-	var probe *v1.Probe
-	revision := Revision{Isolation: v1.IsolationContainer, Size: defaultSize}
-	for _, layer := range slices.Backward(chain) {
-		revision.Size = revision.Size.with(layer.Spec.Resources)
-		probe = cmp.Or(layer.Spec.ReadinessProbe, probe)
-		if layer.Spec.Isolation != "" {
-			revision.Isolation = layer.Spec.Isolation
-		}
-	}
+// under returns a source's revision with all that a template's spec sets, but for its steps.
+func (r Revision) under(spec *v1.TemplateSpec) Revision {
+	r.Isolation, r.Size, r.Defaults = cmp.Or(spec.Isolation, r.Isolation), r.Size.with(spec.Resources), r.Defaults.under(spec)
+	return r
+}
+
+func (h *Host) isolates(revision Revision) error {
 	if revision.Isolation == v1.IsolationVM && !h.capabilities.VM {
-		return Revision{}, nil, stalled(v1.ReasonUnsupported, "this host cannot give `isolation: VM`: use `isolation: Container` in template %q", template.Name)
+		return stalled(v1.ReasonUnsupported, "this host cannot give `isolation: VM`: use `isolation: Container` in the template")
 	}
-	builtin := chain[len(chain)-1].Spec.Source.Builtin
-	if known := h.Builtins(); !slices.Contains(known, builtin) {
-		return Revision{}, nil, stalled(v1.ReasonUnsupported, "there is no built-in %q: set source.builtin to one of: %s", builtin, strings.Join(known, ", "))
-	}
-	revision.Image, err = h.images.get(builtin)
-	return revision, probe, err
+	return nil
+}
+
+// runnable refuses a revision that this host cannot start as it is.
+func (h *Host) runnable(revision Revision) error {
+	return cmp.Or(h.isolates(revision), h.fits(revision.Size.Memory))
 }

@@ -110,7 +110,7 @@ func (h *Host) ReconcileSnapshot(ctx context.Context, object *v1.Snapshot, sourc
 		return state, classify(coldErr)
 	}
 	var err error
-	state.Warm, err = h.keepPool(key, record.origin(), int(object.Spec.Warm))
+	state.Warm, err = h.keepPool(key, poolSpec{origin: record.origin(), least: int(object.Spec.Warm)})
 	return state, classify(errors.Join(coldErr, err))
 }
 

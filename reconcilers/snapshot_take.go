@@ -102,12 +102,17 @@ func (h *Host) makeSnapshot(ctx context.Context, p *snapshot, record snapshotRec
 		err = h.recordSnapshot(p, record)
 	}
 	if err != nil {
-		if err := h.driver.Snapshots().Destroy(context.WithoutCancel(ctx), id); err != nil {
-			slog.Warn("an unfinished snapshot is left for the next sweep", "snapshot", id, "error", err)
-		}
-		h.disown(id)
+		h.destroySnapshot(context.WithoutCancel(ctx), id)
 	}
 	return err
+}
+
+// destroySnapshot is for one that has no record.
+func (h *Host) destroySnapshot(ctx context.Context, id hostdriver.ID) {
+	if err := h.driver.Snapshots().Destroy(ctx, id); err != nil {
+		slog.Warn("an unused snapshot is left for the next sweep", "snapshot", id, "error", err)
+	}
+	h.disown(id)
 }
 
 // captureDisk takes over its caller's hold on the sandbox's disk.

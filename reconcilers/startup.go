@@ -47,6 +47,7 @@ type startupState struct {
 	started bool
 	ended   atomic.Pointer[v1.CommandResult]
 	probing *probing
+	service serviceState
 }
 
 // ready is whether the probe, if any, has passed. It needs the work lock.
@@ -54,6 +55,10 @@ func (s *startupState) ready() bool { return !s.unready }
 
 // convergeStartup is part of each pass over a thawed sandbox that has its claim, env and volumes. It needs the work lock.
 func (h *Host) convergeStartup(ctx context.Context, s *sandbox, running *instance, object *v1.Sandbox) error {
+	if err := h.convergeService(s, running); err != nil {
+		running.startup.unready = true
+		return err
+	}
 	commandErr := h.convergeCommand(ctx, s, running, object)
 	passed, probeErr := h.convergeProbe(s, running, s.claim.probe(object))
 	running.startup.unready = !passed || commandErr != nil && !running.startup.started
@@ -113,7 +118,8 @@ func (h *Host) recordResult(s *sandbox, result *v1.CommandResult) error {
 // awaitResult holds one request open until the command ends. It returns nil if the agent or the daemon ends first.
 func awaitResult(ctx context.Context, running *instance) *v1.CommandResult {
 	for retry := firstResultRetry; ; retry = min(2*retry, lastResultRetry) {
-		if reply, err := askResult(ctx, running); err == nil {
+		var reply agentapi.CommandResult
+		if awaitAgent(ctx, running, agentapi.CommandPath, &reply) == nil {
 			return &v1.CommandResult{
 				ExitCode: reply.ExitCode, Error: printableEnd([]byte(reply.Error), maxCommandErrorBytes),
 				Output: printableEnd(reply.Output, agentapi.MaxCommandOutputBytes), FinishedAt: metav1.Now().Rfc3339Copy(),
@@ -129,21 +135,21 @@ func awaitResult(ctx context.Context, running *instance) *v1.CommandResult {
 	}
 }
 
-func askResult(ctx context.Context, running *instance) (result agentapi.CommandResult, err error) {
+// awaitAgent holds a request open for as long as the agent takes to answer.
+func awaitAgent(ctx context.Context, running *instance, path string, result any) error {
 	line, err := dialAgent(ctx, running, maxResultBytes)
 	if err != nil {
-		return result, err
+		return err
 	}
 	defer func() { _ = line.Close() }()
-	response, err := line.get("http://agent"+agentapi.CommandPath, nil)
+	response, err := line.get("http://agent"+path, nil)
 	if err != nil {
-		return result, err
+		return err
 	}
 	if response.StatusCode != http.StatusOK {
-		return result, fmt.Errorf("the agent answered with status %d", response.StatusCode)
+		return &agentRefusal{path, response.StatusCode}
 	}
-	err = json.NewDecoder(response.Body).Decode(&result)
-	return result, err
+	return json.NewDecoder(response.Body).Decode(result)
 }
 
 // colours matches the escape sequences with which programs colour their output.

@@ -25,11 +25,8 @@ func (h *Host) sweep(ctx context.Context) error {
 	}
 	problems = append(problems, forEach(h.unowned(ids), func(id hostdriver.ID) error {
 		return destroyInstance(ctx, h.driver, id, func(string) {})
-	}), h.sweepSnapshots(ctx), h.sweepVolumes(ctx), h.sweepCold(ctx))
-	// A quarantined disk can pin an image for as long as its owner likes, so this is no reason to sweep again soon.
-	if err := h.removeUnusedImages(ctx); err != nil {
-		slog.Warn("an old image is left for the next sweep", "error", err)
-	}
+	}), h.sweepSnapshots(ctx), h.sweepVolumes(ctx), h.sweepCold(ctx), h.sweepTemplates(ctx))
+	h.collect(ctx)
 	return errors.Join(problems...)
 }
 
@@ -80,39 +77,6 @@ func (h *Host) quarantine(ctx context.Context, id hostdriver.ID, owner string) e
 	}
 	slog.Warn("no object owns a disk, so it was stopped and set aside", "sandbox", owner, "files", path)
 	return h.driver.Leases().Release(id)
-}
-
-// removeUnusedImages deletes those that a newer recipe has replaced, or that were imported, and that no disk or snapshot needs.
-func (h *Host) removeUnusedImages(ctx context.Context) error {
-	images, err := h.driver.Images().List(ctx)
-	if err != nil {
-		return err
-	}
-	images = slices.DeleteFunc(images, h.images.serves)
-	// A create that chose its image before a build ended has not written its claim yet.
-	if len(images) == 0 || h.pacer.active.Load() > 0 || h.imageUsers.Load() > 0 {
-		return nil
-	}
-	// Snapshots are read on both sides of the claims, since either can be made from the other, which then goes.
-	earlier, earlierErr := h.snapshotRecords.listWithQuarantined()
-	claims, claimsErr := h.claims.listWithQuarantined()
-	later, laterErr := h.snapshotRecords.listWithQuarantined()
-	if err := errors.Join(earlierErr, claimsErr, laterErr); err != nil {
-		return err
-	}
-	pinned := map[string]bool{}
-	for _, c := range claims {
-		pinned[c.Revision.Image] = true
-	}
-	for _, record := range slices.Concat(earlier, later) {
-		pinned[record.Revision.Image] = true
-	}
-	for _, image := range images {
-		if !pinned[image.Digest] {
-			err = errors.Join(err, h.driver.Images().Remove(ctx, image.Digest))
-		}
-	}
-	return err
 }
 
 // listInstances returns every instance of which the host has anything.

@@ -29,6 +29,7 @@ func (h *Host) Start(ctx context.Context) error {
 	}
 	every(maintainInterval, h.maintain)
 	every(auditInterval, h.audit)
+	loops.Go(func() { h.collectWhenDue(ctx) })
 	loops.Go(func() {
 		for ctx.Err() == nil {
 			interval := sweepInterval
@@ -80,7 +81,7 @@ func (h *Host) suspectLinks() {
 	}
 	for _, p := range h.pools {
 		for _, warm := range p.ready {
-			h.discard(warm.id)
+			h.discardWarm(warm)
 		}
 		p.ready = nil
 		h.adjust(p)

@@ -109,17 +109,13 @@ func (h *Host) rootOf(object *v1.Volume, templates TemplateLookup) (lend rootLen
 			return h.driver.Snapshots().ReadRoot(ctx, record.ID, record.Revision.Image, read)
 		}, release, nil
 	}
-	h.imageUsers.Add(1)
-	release = func() { h.imageUsers.Add(-1) }
 	from, err := h.sourceOf(&v1.Sandbox{ObjectMeta: object.ObjectMeta, Spec: v1.SandboxSpec{Template: source.Template}}, templates)
 	if err != nil {
-		release()
 		return nil, nil, err
 	}
-	from.release()
 	return func(ctx context.Context, read func(string) error) error {
 		return h.driver.ImageFiles().Read(ctx, from.origin.revision.Image, read)
-	}, release, nil
+	}, from.release, nil
 }
 
 func (h *Host) inTurnToFill(ctx context.Context, work func() error) error {

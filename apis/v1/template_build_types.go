@@ -9,6 +9,8 @@ const DefaultTag = "default"
 const (
 	// ReasonRollingOut means that a new revision's pool is being filled, while the one before serves.
 	ReasonRollingOut = "RollingOut"
+	// ReasonNotBuilt means that a built-in has been neither prepared nor used.
+	ReasonNotBuilt = "NotBuilt"
 	// ReasonRevisionNotFound means that a template keeps no revision with that tag, digest or build id.
 	ReasonRevisionNotFound = "RevisionNotFound"
 )

@@ -27,7 +27,7 @@ func admitSandbox(path *field.Path, spec, before map[string]any) field.ErrorList
 	if spec["pause"] != nil && spec["paused"] != true {
 		problems = append(problems, field.Forbidden(path.Child("pause"), "needs paused: true; lifecycle.pauseMemory holds for every pause"))
 	}
-	return append(problems, checkFixed(path, spec, before, "sandbox", "template", "snapshot", "command", "commandPolicy")...)
+	return append(problems, checkFixed(path, spec, before, "sandbox", "template", "revision", "snapshot", "command", "commandPolicy")...)
 }
 
 // dropRouteRequest keeps a restore that is merged over one by the E2B API from taking its request, and so seeming new.
@@ -59,11 +59,10 @@ func checkSandbox(path *field.Path, spec map[string]any) field.ErrorList {
 	if spec["template"] != nil && spec["snapshot"] != nil {
 		problems = append(problems, field.Forbidden(path.Child("snapshot"), "a sandbox starts from a template or from a snapshot: remove one"))
 	}
+	if spec["revision"] != nil && spec["snapshot"] != nil {
+		problems = append(problems, field.Forbidden(path.Child("revision"), "a snapshot has its own revision: remove this"))
+	}
 	return problems
-}
-
-func admitTemplate(path *field.Path, spec, _ map[string]any) field.ErrorList {
-	return append(checkResources(path.Child("resources"), child(spec, "resources")), checkStartup(path, spec)...)
 }
 
 // checkFixed refuses a change to the named fields, adding and removing included.
