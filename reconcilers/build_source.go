@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 
-	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/internal/agentapi"
 )
 

@@ -137,7 +137,7 @@ func (r *builder) change(ctx context.Context, key string, before *result, calls 
 		recorded, err = r.record(key, made)
 	}
 	if err != nil {
-		h.destroySnapshot(context.WithoutCancel(ctx), made.Snapshot)
+		h.discardSnapshot(context.WithoutCancel(ctx), made.Snapshot)
 	}
 	return recorded, err
 }

@@ -71,7 +71,7 @@ func (h *Host) collectWhenDue(ctx context.Context) {
 		case <-h.collector.due:
 		}
 		if sleep(ctx, collectDelay); ctx.Err() == nil {
-			h.collect(ctx)
+			h.collectUnused(ctx)
 		}
 	}
 }
@@ -107,8 +107,8 @@ func (h *Host) templatesNeed() needs {
 	return n
 }
 
-// collect leaves what it fails to remove to the next sweep: a quarantined disk can pin an image for as long as its owner likes.
-func (h *Host) collect(ctx context.Context) {
+// collectUnused leaves what it fails to remove to the next sweep: a quarantined disk can pin an image for as long as its owner likes.
+func (h *Host) collectUnused(ctx context.Context) {
 	logs, err := os.ReadDir(h.buildLogsDir())
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
@@ -144,7 +144,7 @@ func (h *Host) removeUnusedImages(ctx context.Context) error {
 		return err
 	}
 	for _, id := range freed {
-		h.destroySnapshot(ctx, id)
+		h.discardSnapshot(ctx, id)
 	}
 	pinned = slices.Concat(pinned, needed.images, cached, h.collector.pinned())
 	unpinned := func() bool {

@@ -102,13 +102,13 @@ func (h *Host) makeSnapshot(ctx context.Context, p *snapshot, record snapshotRec
 		err = h.recordSnapshot(p, record)
 	}
 	if err != nil {
-		h.destroySnapshot(context.WithoutCancel(ctx), id)
+		h.discardSnapshot(context.WithoutCancel(ctx), id)
 	}
 	return err
 }
 
-// destroySnapshot is for one that has no record.
-func (h *Host) destroySnapshot(ctx context.Context, id hostdriver.ID) {
+// discardSnapshot is for one that has no record.
+func (h *Host) discardSnapshot(ctx context.Context, id hostdriver.ID) {
 	if err := h.driver.Snapshots().Destroy(ctx, id); err != nil {
 		slog.Warn("an unused snapshot is left for the next sweep", "snapshot", id, "error", err)
 	}

@@ -26,7 +26,7 @@ func (h *Host) sweep(ctx context.Context) error {
 	problems = append(problems, forEach(h.unowned(ids), func(id hostdriver.ID) error {
 		return destroyInstance(ctx, h.driver, id, func(string) {})
 	}), h.sweepSnapshots(ctx), h.sweepVolumes(ctx), h.sweepCold(ctx), h.sweepTemplates(ctx))
-	h.collect(ctx)
+	h.collectUnused(ctx)
 	return errors.Join(problems...)
 }
 
