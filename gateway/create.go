@@ -154,7 +154,7 @@ func (g *Gateway) awaitReady(ctx context.Context, creation *creation) (*sandbox,
 func failureOf(conditions []metav1.Condition) *apiError {
 	if stalled := meta.FindStatusCondition(conditions, v1.ConditionStalled); stalled != nil && stalled.Status == metav1.ConditionTrue {
 		switch stalled.Reason {
-		case v1.ReasonTemplateNotFound, v1.ReasonSnapshotNotFound, v1.ReasonSandboxNotFound:
+		case v1.ReasonTemplateNotFound, v1.ReasonRevisionNotFound, v1.ReasonSnapshotNotFound, v1.ReasonSandboxNotFound:
 			return &apiError{Code: http.StatusNotFound, Message: stalled.Message}
 		case v1.ReasonUnsupported, v1.ReasonInvalidSource, v1.ReasonVolumeNotFound, v1.ReasonMountRefused, v1.ReasonFillFailed,
 			v1.ReasonSecretNotFound, v1.ReasonSecretUnusable, v1.ReasonRulesNotApplied, v1.ReasonPortUnavailable:

@@ -20,7 +20,7 @@ import (
 	"coppice.dev/coppice/internal/hostapi"
 )
 
-// Options are what a Gateway is made of. All are required.
+// Options are what a Gateway is made of. All but PublicURL are required.
 type Options struct {
 	// Client reads from Cache and writes to the store.
 	Client client.Client
@@ -37,6 +37,8 @@ type Options struct {
 	Domain string
 	// Scheme is http or https, as clients reach the names under Domain.
 	Scheme string
+	// PublicURL is where clients on other machines reach the gateway, if the operator has said.
+	PublicURL string
 	// Ready says why the rest of the daemon cannot serve, if it cannot.
 	Ready func() error
 	// Metrics takes the gateway's own metrics, and is served at /metrics.
@@ -51,12 +53,16 @@ type Gateway struct {
 	domain string
 	scheme string
 	ready  func() error
+	// publicURL may be empty.
+	publicURL string
 
 	keys      keyring
 	directory *directory
 	// snapshotChanges is keyed by namespace/name.
 	snapshotChanges signals
 	volumeChanges   signals
+	templateChanges signals
+	buildTickets    buildTickets
 	// synced is closed once the directory holds every sandbox of the store.
 	synced <-chan struct{}
 	// abandoned holds sandboxes of which no client was told, until they are deleted.
@@ -99,13 +105,14 @@ func New(options Options) (*Gateway, error) {
 		healthWait: healthWait,
 
 		halfClosedWait: halfClosedWait,
+		publicURL:      options.PublicURL,
+		buildTickets:   newBuildTickets(),
 	}
 	g.directory = newDirectory(g.host, g.keys, g.abandoned.Add)
 	g.directory.onOvertake = g.undoPause
 	g.control = g.controlPlane(options.Metrics)
 
-	// Asking now spares the first create the wait for this informer.
-	if _, err := options.Cache.GetInformer(context.Background(), &v1.Template{}); err != nil {
+	if err := g.templateChanges.follow(options.Cache, &v1.Template{}); err != nil {
 		return nil, fmt.Errorf("watch templates: %w", err)
 	}
 	if err := g.watchSnapshots(options.Cache); err != nil {

@@ -107,11 +107,11 @@ func (f filter) matches(s *sandbox) bool {
 // startedFrom holds for the sandbox's template, and for its snapshot, which E2B counts as one.
 func (s *sandbox) startedFrom(template string) bool {
 	if len(s.Status.Lineage) > 0 {
-		if snapshot, _ := templateName(caller{namespace: s.Namespace}, s.Status.Lineage[0].SnapshotID); snapshot == template {
+		if parseTemplateRef(caller{namespace: s.Namespace}, s.Status.Lineage[0].SnapshotID).String() == template {
 			return true
 		}
 	}
-	return s.TemplateName() == template
+	return s.TemplateName() == template || templateRef{name: s.TemplateName(), tag: s.Spec.Revision}.String() == template
 }
 
 // commonFilter reads what both lists take.
@@ -125,7 +125,7 @@ func commonFilter(q *query, who caller) filter {
 
 func pageFilter(q *query, who caller) filter {
 	wanted := commonFilter(q, who)
-	wanted.template, _ = templateName(who, q.c.Query("template"))
+	wanted.template = parseTemplateRef(who, q.c.Query("template")).String()
 
 	wanted.states = q.list("state")
 	for _, state := range wanted.states {
@@ -194,4 +194,21 @@ func pageToken(q *query) (after position, given bool) {
 		q.reject("nextToken is not one that this server gave in X-Next-Token")
 	}
 	return after, true
+}
+
+// replyWithPage sends the page that limit and nextToken ask for, newest first.
+func replyWithPage[T any](c *gin.Context, all []T, place func(T) position, wrap func(page []T) any) *apiError {
+	q := &query{c: c}
+	limit := int(q.number("limit", 1, maxPageSize, maxPageSize))
+	after, continued := pageToken(q)
+	if q.refusal != nil {
+		return q.refusal
+	}
+	slices.SortFunc(all, func(a, b T) int { return newestFirst(place(a), place(b)) })
+	page := slices.DeleteFunc(all, func(item T) bool { return continued && newestFirst(place(item), after) <= 0 })
+	if len(page) > limit {
+		page = page[:limit]
+		c.Header("X-Next-Token", place(page[limit-1]).token())
+	}
+	return reply(c, http.StatusOK, wrap(page))
 }

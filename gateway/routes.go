@@ -51,8 +51,8 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	engine.PATCH("/sandboxes/:id/limits", g.api(g.on(g.resize)))
 	engine.GET("/snapshots", g.api(g.listSnapshots))
 	engine.POST("/snapshots/:id/fork", g.api(g.forkSnapshot))
-	engine.DELETE("/templates/*reference", g.api(g.deleteSnapshot))
 	engine.GET("/tags", g.api(g.listTags))
+	g.templateRoutes(engine)
 	g.networkRoutes(engine)
 	g.volumeRoutes(engine)
 	g.archiveRoutes(engine)
@@ -73,11 +73,16 @@ func (g *Gateway) controlPlane(registry Registry) http.Handler {
 	return engine
 }
 
-// api is the only way to a handler, so nothing is served without a key.
+// api serves the holder of an API key.
 func (g *Gateway) api(serve handler) gin.HandlerFunc {
+	return g.admitted(g.keys.authenticate, serve)
+}
+
+// admitted is the only way to a handler, so nothing is served to a stranger.
+func (g *Gateway) admitted(authenticate func(*http.Request) (caller, *apiError), serve handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		allowAnyOrigin(c.Writer.Header())
-		who, refusal := g.keys.authenticate(c.Request)
+		who, refusal := authenticate(c.Request)
 		if refusal == nil {
 			refusal = checkQuery(c.Request)
 		}

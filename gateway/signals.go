@@ -1,6 +1,13 @@
 package gateway
 
-import "sync"
+import (
+	"context"
+	"sync"
+
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
 
 // signals wakes those who wait for an object to change.
 type signals struct {
@@ -38,4 +45,21 @@ func (s *signals) notify(key string) {
 		default:
 		}
 	}
+}
+
+// follow signals each change to an object of this kind, by namespace/name.
+func (s *signals) follow(from cache.Cache, kind client.Object) error {
+	informer, err := from.GetInformer(context.Background(), kind)
+	if err != nil {
+		return err
+	}
+	notify := func(item any) {
+		if name, err := toolscache.DeletionHandlingObjectToName(item); err == nil {
+			s.notify(name.String())
+		}
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
+		AddFunc: notify, UpdateFunc: func(_, item any) { notify(item) }, DeleteFunc: notify,
+	})
+	return err
 }

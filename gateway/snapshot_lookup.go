@@ -9,7 +9,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -28,19 +27,7 @@ func (g *Gateway) watchSnapshots(from cache.Cache) error {
 	}); err != nil {
 		return err
 	}
-	informer, err := from.GetInformer(ctx, &v1.Snapshot{})
-	if err != nil {
-		return err
-	}
-	notify := func(item any) {
-		if name, err := toolscache.DeletionHandlingObjectToName(item); err == nil {
-			g.snapshotChanges.notify(name.String())
-		}
-	}
-	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{
-		AddFunc: notify, UpdateFunc: func(_, item any) { notify(item) }, DeleteFunc: notify,
-	})
-	return err
+	return g.snapshotChanges.follow(from, &v1.Snapshot{})
 }
 
 // referencesTo lists what a client may call a snapshot, in order of precedence: its id, its alias, its object's name.

@@ -138,20 +138,9 @@ func (g *Gateway) removeSnapshot(ctx context.Context, snapshot *v1.Snapshot) *ap
 	return nil
 }
 
-// deleteSnapshot serves DELETE /templates/ID, since E2B counts a snapshot as a template.
-func (g *Gateway) deleteSnapshot(c *gin.Context, who caller) *apiError {
-	ctx, reference := c.Request.Context(), strings.TrimPrefix(c.Param("reference"), "/")
-	if reference == "tags" {
-		// This is E2B's route for removing a template's tags.
-		return refuseRoute(c, who)
-	}
-	snapshot, refusal := g.findSnapshot(ctx, who, reference)
-	if refusal != nil {
-		if _, missing := g.resolveTemplate(ctx, who, reference); missing == nil {
-			return refuseRoute(c, who)
-		}
-		return refusal
-	}
+// deleteSnapshot removes the snapshot that a reference has found.
+func (g *Gateway) deleteSnapshot(c *gin.Context, who caller, reference string, snapshot *v1.Snapshot) *apiError {
+	ctx := c.Request.Context()
 	// An older one with the same id would otherwise take its place.
 	for _, same := range slices.Backward(g.cachedSnapshots(ctx, who.namespace, reference)) {
 		if same.UID != snapshot.UID && same.Status.TakenAt != nil {

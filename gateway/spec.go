@@ -66,8 +66,10 @@ func (g *Gateway) blueprintFor(ctx context.Context, who caller, request createRe
 	if b.labels, refusal = request.labels(); refusal != nil {
 		return b, refusal
 	}
-	var snapshot *v1.Snapshot
-	if b.spec.Template, snapshot, refusal = g.resolveSource(ctx, who, request.TemplateID); snapshot != nil {
+	from, refusal := g.resolveSource(ctx, who, request.TemplateID)
+	if from.template != nil {
+		b.spec.Template, b.spec.Revision = from.template.Name, from.revision
+	} else if snapshot := from.snapshot; snapshot != nil {
 		// Here a snapshot serves as a template, so the request goes before it.
 		inherited := heritableLabels(snapshot.Status.Labels)
 		maps.Copy(inherited, b.labels)

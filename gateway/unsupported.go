@@ -16,7 +16,8 @@ var unsupportedRoutes = []struct {
 	path    *regexp.Regexp
 	feature string
 }{
-	{regexp.MustCompile(`^/(v[23]/|default-)?templates(/|$)`), "managing templates through the E2B API"},
+	{regexp.MustCompile(`^/templates/[^/]+/tags/`), "searches and histories of templates' tags"},
+	{regexp.MustCompile(`^/(v2/templates|templates/[^/]+(/builds/[^/]+)?)$`), "E2B's first build system, in which the client pushes an image"},
 	{regexp.MustCompile(`^(/unstable)?/teams(/|$)`), "teams"},
 	{regexp.MustCompile(`^/events(/|$)`), "lifecycle events and webhooks"},
 }

@@ -137,6 +137,7 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	handler, err := gateway.New(gateway.Options{
 		Client: mgr.GetClient(), Reader: mgr.GetAPIReader(), Cache: mgr.GetCache(), Host: host,
 		APIKey: dir.APIKey, TokenKey: dir.TokenKey, Domain: endpoint.Domain, Scheme: config.domainScheme(served), Metrics: metrics.Registry,
+		PublicURL: endpoint.PublicURL,
 		// A full store still serves the sandboxes that exist, so it must not take the gateway out of a balancer.
 		Ready: func() error { return nil },
 	})

@@ -1,0 +1,108 @@
+package gateway
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"coppice.dev/coppice/internal/hostapi"
+)
+
+// uploadLinkLife is how long a client has to begin its upload.
+const uploadLinkLife = time.Hour
+
+func (k keyring) uploadSignature(namespace, key, expires string) string {
+	return hex.EncodeToString(k.sign(fmt.Sprintf("upload %q %q %q", namespace, key, expires)))
+}
+
+// uploadQuery lets its holder put one upload without the API key, which SDKs do not send there.
+func (k keyring) uploadQuery(who caller, key string, expires time.Time) string {
+	until := strconv.FormatInt(expires.Unix(), 10)
+	return url.Values{"namespace": {who.namespace}, "expires": {until}, "signature": {k.uploadSignature(who.namespace, key, until)}}.Encode()
+}
+
+// uploader takes a signed URL or the API key.
+func (k keyring) uploader(r *http.Request) (caller, *apiError) {
+	query := r.URL.Query()
+	if !query.Has("signature") {
+		return k.authenticate(r)
+	}
+	namespace, until := query.Get("namespace"), query.Get("expires")
+	// The path is left escaped, so that no other key can pass for the signed one.
+	if !equalSecrets(query.Get("signature"), k.uploadSignature(namespace, path.Base(r.URL.EscapedPath()), until)) {
+		return caller{}, refuse(http.StatusUnauthorized, "the upload URL's signature is wrong: the URL was changed or cut short")
+	}
+	if expires, err := strconv.ParseInt(until, 10, 64); err != nil || time.Now().Unix() > expires {
+		return caller{}, refuse(http.StatusUnauthorized, "the upload URL has expired: build again")
+	}
+	return caller{namespace: namespace}, nil
+}
+
+// originOf is where the sender of a request reaches the gateway.
+func (g *Gateway) originOf(r *http.Request) string {
+	switch {
+	case g.publicURL != "" && !isDirectLoopback(r):
+		return g.publicURL
+	case r.TLS != nil:
+		return "https://" + r.Host
+	}
+	return "http://" + r.Host
+}
+
+// uploadLink gives a URL for a present upload too, which forceUpload replaces.
+func (g *Gateway) uploadLink(c *gin.Context, who caller) *apiError {
+	key := c.Param("key")
+	present, err := g.host.HasUpload(c.Request.Context(), who.namespace, key)
+	if err != nil {
+		return uploadError(err)
+	}
+	c.Header("Cache-Control", "no-store")
+	link := g.originOf(c.Request) + "/templates/uploads/" + key + "?" + g.keys.uploadQuery(who, key, time.Now().Add(uploadLinkLife))
+	return reply(c, http.StatusCreated, gin.H{"present": present, "url": link})
+}
+
+func (g *Gateway) hasUpload(c *gin.Context, who caller) *apiError {
+	present, err := g.host.HasUpload(c.Request.Context(), who.namespace, c.Param("key"))
+	if err != nil {
+		return uploadError(err)
+	}
+	return reply(c, http.StatusOK, gin.H{"present": present})
+}
+
+func (g *Gateway) putUpload(c *gin.Context, who caller) (refusal *apiError) {
+	defer func() {
+		if refusal != nil {
+			closeAfterReply(c.Request, c.Writer.Header())
+		}
+	}()
+	if c.Request.ContentLength > hostapi.MaxUploadBytes {
+		return refuse(http.StatusRequestEntityTooLarge, "the upload is larger than the limit of %d GiB", hostapi.MaxUploadBytes>>30)
+	}
+	body := newPacedBody(c)
+	switch err := g.host.PutUpload(c.Request.Context(), who.namespace, c.Param("key"), body); {
+	case err == nil:
+		c.Status(http.StatusNoContent)
+		return nil
+	case body.failure != nil:
+		return body.explain(err)
+	default:
+		return uploadError(err)
+	}
+}
+
+func uploadError(err error) *apiError {
+	switch {
+	case errors.Is(err, hostapi.ErrUploadRefused):
+		return badRequest("%v", err)
+	case errors.Is(err, hostapi.ErrNoRoom):
+		return refuse(http.StatusInsufficientStorage, "%v", err)
+	}
+	return refuse(http.StatusInternalServerError, "the host failed to keep the upload: %v", err)
+}
