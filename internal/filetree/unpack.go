@@ -17,12 +17,17 @@ import (
 // Unpack makes what a tar holds in dir, which must exist, replacing whatever has the same name.
 // It reads no further than the tar's end and syncs nothing. After an error, dir holds part of the tree.
 func Unpack(ctx context.Context, r io.Reader, dir string, options Options) (Size, error) {
+	return unpackWith(ctx, r, dir, options, Size{}, (*unpacker).add)
+}
+
+// unpackWith gives each entry to add, and counts on from used.
+func unpackWith(ctx context.Context, r io.Reader, dir string, options Options, used Size, add func(*unpacker, *tar.Header) error) (Size, error) {
 	root, err := openRoot(dir)
 	if err != nil {
 		return Size{}, err
 	}
 	u := &unpacker{
-		meter: meter{limits: options.Limits}, overlay: options.Overlay, deletions: options.Base != "",
+		meter: meter{used: used, limits: options.Limits}, overlay: options.Overlay, deletions: options.Base != "",
 		stopped: options.checkpoint(ctx), in: &io.LimitedReader{R: r}, buffer: make([]byte, bufferSize),
 	}
 	u.tar = tar.NewReader(u.in)
@@ -32,7 +37,7 @@ func Unpack(ctx context.Context, r io.Reader, dir string, options Options) (Size
 		}
 	}()
 	if err = u.push(root, "."); err == nil {
-		err = u.unpack()
+		err = u.unpack(add)
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, tar.ErrHeader) || errors.Is(err, tar.ErrFieldTooLong) {
 		err = fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -61,7 +66,7 @@ type level struct {
 // maxHeader stops an endless run of extended headers, which archive/tar would read in one call.
 const maxHeader = 2 << 20
 
-func (u *unpacker) unpack() error {
+func (u *unpacker) unpack(add func(*unpacker, *tar.Header) error) error {
 	for {
 		u.in.N = maxHeader
 		header, err := u.tar.Next()
@@ -76,7 +81,7 @@ func (u *unpacker) unpack() error {
 		}
 		u.in.N = math.MaxInt64
 		if err = errors.Join(u.stopped(), u.addHeader(length)); err == nil && header.Typeflag != tar.TypeXGlobalHeader {
-			err = u.add(header)
+			err = add(u, header)
 		}
 		if err != nil {
 			return at(header.Name, err)
