@@ -43,6 +43,13 @@ type Snapshots interface {
 	List(ctx context.Context) ([]ID, error)
 }
 
+// CommitLimit is how many bytes a Commit copies from a snapshot of some size. Compression and
+// small files account for growth, but a tenant could clone one file until its copies fill any disk.
+func CommitLimit(size int64) int64 {
+	const mostExpansion, leeway = 8, 1 << 30
+	return mostExpansion*size + leeway
+}
+
 // ImageFiles carries images between hosts. As in a Layer, never follow a link.
 type ImageFiles interface {
 	// Read lends an image's root to read, or fails with ErrNotFound.

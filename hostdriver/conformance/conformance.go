@@ -54,6 +54,7 @@ var cases = []testCase{
 	{"nothing runs in a frozen instance, and each thaw finds its processes as they were", freezeKeepsProcesses},
 	{"a frozen instance is adopted, measured, resized, killed and destroyed", frozenInstanceIsManaged},
 	{"a clone of a running instance has its deletions, owners, modes, links and attributes", cloneKeepsEveryDetail},
+	{"an image made of a snapshot starts with its files, and nothing of that instance's own", committedImageStarts},
 	{"a restored disk starts with the snapshot's files, even if it was full", restoredDiskStarts},
 	{"instances share a volume, and root cannot write to a read-only mount", volumeIsShared},
 	{"a full volume refuses writes until it grows", mountedVolumeIsLimited},
@@ -115,6 +116,8 @@ type trial struct {
 	*host
 	ctx  context.Context
 	made []hostdriver.ID
+
+	madeImages []string
 }
 
 type failure struct{ error }
@@ -150,6 +153,9 @@ func runCase(ctx context.Context, host *host, c testCase) error {
 		}
 		t.destroyAll("snapshots", t.driver.Snapshots())
 		t.destroyAll("volumes", t.driver.Volumes())
+		for _, digest := range t.madeImages {
+			t.must(t.driver.Images().Remove(t.ctx, digest), "removing an image")
+		}
 		t.requireEmptyHost()
 	}))
 }

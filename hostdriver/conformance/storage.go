@@ -50,6 +50,7 @@ var storageCases = []storageCase{
 	{"a volume's quota holds, is measured and can change", volumeQuotaHolds},
 	{"a volume in quarantine outlasts its destruction", volumeQuarantineOutlasts},
 	{"an image is written whole or not at all, and read back", imageIsCarried},
+	{"a committed image outlasts its snapshot and the images before it, with the same archive", commitsAreIndependent},
 }
 
 var neighbourCases = []storageCase{
@@ -65,7 +66,6 @@ type storageTrial struct {
 	neighbour Neighbour
 
 	madeSnapshots, madeVolumes []hostdriver.ID
-	madeImages                 []string
 }
 
 // judge runs a case, and then proves that all it made can be removed.

@@ -1,17 +1,14 @@
 package conformance
 
 import (
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"slices"
 
 	"coppice.dev/coppice/hostdriver"
 )
 
 func imageIsCarried(t *storageTrial) {
-	digest := fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(rand.Text())))
+	digest := newDigest()
 	t.madeImages = append(t.madeImages, digest)
 	write := func(note string, outcome error) (hostdriver.Image, error) {
 		return t.store().ImageFiles().Write(t.ctx, func(root string) (string, error) {

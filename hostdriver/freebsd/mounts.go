@@ -53,9 +53,29 @@ func (r *runtime) mountInside(spec hostdriver.Spec) error {
 			}
 		}
 	}
+	makeUsualFiles(root)
 	// In memory, so that starting needs no room on the disk.
 	resolvConf := filepath.Join(root, jail.RunDir, "resolv.conf")
 	return errors.Join(os.WriteFile(resolvConf, []byte("nameserver "+spec.Nameserver.String()+"\n"), 0o644), os.Chmod(resolvConf, 0o644))
+}
+
+// makeUsualFiles adds what an image from elsewhere may lack, and follows no link. A sandbox starts without them too.
+func makeUsualFiles(root string) {
+	if tmp := filepath.Join(root, "tmp"); os.Mkdir(tmp, 0o700) == nil {
+		_ = os.Chmod(tmp, fs.ModeSticky|0o777)
+	}
+	etc := filepath.Join(root, "etc")
+	if os.Mkdir(etc, 0o700) == nil {
+		_ = os.Chmod(etc, 0o755)
+	}
+	if requireFolder(etc) != nil {
+		return
+	}
+	resolvConf := filepath.Join(etc, "resolv.conf")
+	if info, err := os.Lstat(resolvConf); err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+		_ = os.Remove(resolvConf)
+	}
+	_ = os.Symlink(jail.RunDir+"/resolv.conf", resolvConf)
 }
 
 func (r *runtime) mount(options kernel.Parameters, at string) error {

@@ -1,16 +1,14 @@
 package zfs
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -40,6 +38,32 @@ type Draft struct {
 // Add makes an image of what fill leaves in a draft, given room free bytes. fill returns the record, with its
 // digest. Builds in one folder take turns, and each first clears what a crash left.
 func (i *Images) Add(ctx context.Context, room int64, progress io.Writer, fill func(Draft) (Record, error)) (Record, error) {
+	return i.add(ctx, "", room, progress, fill)
+}
+
+// Borrow lends a draft that takes at most quota bytes, and half the pool's free space, and makes no image of it.
+func (i *Images) Borrow(ctx context.Context, quota int64, progress io.Writer, work func(Draft) error) error {
+	done := false
+	_, err := i.Add(ctx, 0, progress, func(draft Draft) (Record, error) {
+		has, err := get(ctx, draft.dataset, "available")
+		if err == nil {
+			_, err = limit(ctx, draft.dataset, max(min(quota, has.number("available")/2), 1))
+		}
+		if err == nil {
+			err = work(draft)
+		}
+		done = err == nil
+		return Record{}, cmp.Or(err, errors.New("the draft was only borrowed"))
+	})
+	if done {
+		// The next build clears what could not be cleared now.
+		return nil
+	}
+	return err
+}
+
+// add starts the draft as a clone of origin, unless that is "".
+func (i *Images) add(ctx context.Context, origin string, room int64, progress io.Writer, fill func(Draft) (Record, error)) (Record, error) {
 	above, err := i.parent.establish(ctx)
 	if err != nil {
 		return Record{}, err
@@ -61,11 +85,11 @@ func (i *Images) Add(ctx context.Context, room int64, progress io.Writer, fill f
 	} else if free := has.number("available"); free < room {
 		return Record{}, fmt.Errorf("%w: the build needs %d MiB in the ZFS pool %s, which has %d MiB free", hostdriver.ErrFull, room>>20, poolOf(shelf), free>>20)
 	}
-	record, err := i.build(ctx, shelf, lock, fill)
+	record, err := i.build(ctx, shelf, origin, lock, fill)
 	return record, errors.Join(err, i.clear(context.WithoutCancel(ctx), shelf))
 }
 
-func (i *Images) build(ctx context.Context, shelf string, lock *os.File, fill func(Draft) (Record, error)) (Record, error) {
+func (i *Images) build(ctx context.Context, shelf, origin string, lock *os.File, fill func(Draft) (Record, error)) (Record, error) {
 	id := string(hostdriver.NewID())
 	dataset, folder := shelf+"/"+id, filepath.Join(i.config.ImageDir, scratchPrefix+id)
 	draft := Draft{Root: filepath.Join(folder, "root"), Scratch: filepath.Join(folder, "scratch"), Lock: lock, dataset: dataset}
@@ -74,7 +98,13 @@ func (i *Images) build(ctx context.Context, shelf string, lock *os.File, fill fu
 	}
 	settings := rootSettings(draft.Root)
 	settings[buildProperty] = id
-	if err := create(dataset, settings); err != nil {
+	var err error
+	if origin == "" {
+		err = create(dataset, settings)
+	} else {
+		_, err = clone(origin, dataset, settings)
+	}
+	if err != nil {
 		return Record{}, err
 	}
 	i.config.Reached("create draft")
@@ -194,67 +224,4 @@ func (i *Images) establishShelf(above string) (string, error) {
 	}
 	i.config.Reached("create image dataset")
 	return shelf, nil
-}
-
-// clear removes every build that has no record, and every record that has no snapshot. The caller holds the lock.
-func (i *Images) clear(ctx context.Context, shelf string) error {
-	entries, err := os.ReadDir(i.config.ImageDir)
-	if err != nil {
-		return err
-	}
-	var scratches []string
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), scratchPrefix) {
-			folder := filepath.Join(i.config.ImageDir, entry.Name())
-			scratches = append(scratches, folder)
-			if err := unmountDevices(filepath.Join(folder, "root")); err != nil {
-				return err
-			}
-		}
-	}
-	records, err := readRecords(i.config.ImageDir)
-	if err != nil {
-		return err
-	}
-	for _, record := range records {
-		found, err := exists(ctx, record)
-		if err == nil && !found {
-			err = i.Remove(ctx, record.Digest)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	tree, err := getTree(ctx, shelf, buildProperty)
-	if err != nil && !isMissing(err) {
-		return err
-	}
-	for dataset, has := range tree {
-		if has[buildProperty] != path.Base(dataset) || slices.ContainsFunc(records, func(r Record) bool { return r.dataset() == dataset }) {
-			continue
-		}
-		// An image whose record was lost stays for as long as it has clones.
-		if err := destroy(ctx, dataset); err != nil && !errors.Is(err, errInUse) {
-			return err
-		}
-		i.config.Reached("destroy draft")
-	}
-	for _, folder := range scratches {
-		if root := filepath.Join(folder, "root"); mounted(root) {
-			return fmt.Errorf("a build has left something mounted at %s: unmount it", root)
-		}
-		if err := os.RemoveAll(folder); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func unmountDevices(root string) error {
-	if dev := filepath.Join(root, "dev"); mounted(dev) {
-		if err := unix.Unmount(dev, unix.MNT_FORCE); err != nil {
-			return &os.PathError{Op: "unmount", Path: dev, Err: err}
-		}
-	}
-	return nil
 }

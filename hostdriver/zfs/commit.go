@@ -2,17 +2,67 @@ package zfs
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"syscall"
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/filetree"
 )
 
+// Commit writes the snapshot's changes to a clone of its image. A clone of the snapshot
+// itself would keep the sandbox's dataset, and count against its quota, for as long as the image lasts.
 func (s snapshots) Commit(ctx context.Context, id hostdriver.ID, image, digest string) error {
-	return s.ReadRoot(ctx, id, image, func(from string) error {
-		_, err := s.d.ImageFiles().Write(ctx, func(to string) (string, error) {
-			_, err := filetree.Copy(ctx, from, to, filetree.Options{})
-			return digest, err
-		})
+	images := s.d.images
+	if _, ok := images.entry(digest); !ok {
+		return fmt.Errorf("%q is not an image's digest", digest)
+	}
+	if _, err := s.ofImage(ctx, id, image); err != nil {
 		return err
+	}
+	if same, err := images.record(digest); err == nil {
+		if found, err := exists(ctx, same); err != nil || found {
+			return err
+		}
+	}
+	origin, err := images.record(image)
+	if err != nil {
+		return err
+	}
+	size, err := s.Size(ctx, id)
+	if err != nil {
+		return err
+	}
+	_, err = s.d.addUsersImage(ctx, origin.Snapshot, func(root string) (string, error) {
+		return digest, s.Read(ctx, id, image, func(layer hostdriver.Layer) error {
+			_, err := filetree.Copy(ctx, layer.Path, root, filetree.Options{Base: layer.ImagePath, Limits: filetree.Size{Bytes: hostdriver.CommitLimit(size)}})
+			return err
+		})
+	})
+	if err != nil {
+		return fmt.Errorf("making an image of the snapshot %s: %w", id, err)
+	}
+	return nil
+}
+
+// addUsersImage keeps the pool's reserve, since images lie outside the quota of the disks.
+func (d *Disks) addUsersImage(ctx context.Context, origin string, write func(root string) (string, error)) (Record, error) {
+	if err := d.ready(ctx); err != nil {
+		return Record{}, err
+	}
+	reserve := d.reserve.Load()
+	return d.images.add(ctx, origin, reserve, nil, func(draft Draft) (Record, error) {
+		has, err := get(ctx, draft.dataset, "available")
+		if err == nil {
+			_, err = limit(ctx, draft.dataset, max(has.number("available")-reserve, 1))
+		}
+		if err != nil {
+			return Record{}, err
+		}
+		digest, err := write(draft.Root)
+		if errors.Is(err, syscall.EDQUOT) {
+			err = fmt.Errorf("%w: %w", errNoRoom, err)
+		}
+		return Record{Digest: digest}, err
 	})
 }

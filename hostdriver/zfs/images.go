@@ -56,6 +56,9 @@ func (i *Images) entry(digest string) (string, bool) {
 	return filepath.Join(i.config.ImageDir, name), ok && entryName.MatchString(name)
 }
 
+// Record describes an image, or fails with hostdriver.ErrNotFound.
+func (i *Images) Record(digest string) (Record, error) { return i.record(digest) }
+
 func (i *Images) record(digest string) (Record, error) {
 	if entry, ok := i.entry(digest); ok {
 		if record, err := readRecord(entry); !errors.Is(err, fs.ErrNotExist) {
@@ -150,7 +153,7 @@ func (i *Images) List(ctx context.Context) ([]Record, error) {
 	return whole, nil
 }
 
-// Remove deletes an image, if it is there, and refuses while it has a clone. Of a linked image it deletes only the link.
+// Remove deletes an image, if it is there, and refuses while a disk is its clone. Of a linked image it deletes only the link.
 func (i *Images) Remove(ctx context.Context, digest string) error {
 	entry, ok := i.entry(digest)
 	if !ok {
@@ -175,10 +178,9 @@ func (i *Images) Remove(ctx context.Context, digest string) error {
 			return err
 		}
 		// The snapshot goes first, so that a refusal loses nothing.
-		if err := destroy(ctx, record.dataset()); err != nil {
+		if err := i.release(ctx, record); err != nil {
 			return fmt.Errorf("deleting image %s: %w", digest, err)
 		}
-		i.config.Reached("destroy image")
 	}
 	return os.RemoveAll(entry)
 }

@@ -3,9 +3,7 @@ package zfs
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
-	"syscall"
 
 	"coppice.dev/coppice/hostdriver"
 )
@@ -116,24 +114,6 @@ func (f imageFiles) Read(ctx context.Context, digest string, read func(root stri
 }
 
 func (f imageFiles) Write(ctx context.Context, write func(root string) (string, error)) (hostdriver.Image, error) {
-	if err := f.d.ready(ctx); err != nil {
-		return hostdriver.Image{}, err
-	}
-	reserve := f.d.reserve.Load()
-	record, err := f.d.images.Add(ctx, reserve, nil, func(draft Draft) (Record, error) {
-		// Images lie outside the quota of the disks, and this one comes from a user.
-		has, err := get(ctx, draft.dataset, "available")
-		if err == nil {
-			_, err = limit(ctx, draft.dataset, max(has.number("available")-reserve, 1))
-		}
-		if err != nil {
-			return Record{}, err
-		}
-		digest, err := write(draft.Root)
-		if errors.Is(err, syscall.EDQUOT) {
-			err = fmt.Errorf("%w: %w", errNoRoom, err)
-		}
-		return Record{Digest: digest}, err
-	})
+	record, err := f.d.addUsersImage(ctx, "", write)
 	return hostdriver.Image{Digest: record.Digest, Builtin: record.Builtin}, err
 }

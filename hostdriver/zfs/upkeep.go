@@ -44,7 +44,7 @@ func (d *Disks) Maintain(ctx context.Context) ([]string, error) {
 	d.mu.Lock()
 	known := maps.Clone(d.disks)
 	d.mu.Unlock()
-	problems = append(problems, d.keepReserve(ctx))
+	problems = append(problems, d.images.clearIfIdle(ctx), d.keepReserve(ctx))
 	for folder, state := range known {
 		repair, err := d.maintainDisk(ctx, folder, state)
 		if repair != "" {

@@ -36,10 +36,27 @@ func configureNetwork(nameserver string) error {
 		if err := os.WriteFile(source, []byte(content), 0o644); err != nil {
 			return err
 		}
-		// A sandbox whose files lack the target must still start.
-		_ = unix.Mount(source, "/etc/"+name, "", unix.MS_BIND, "")
+		// A sandbox whose files cannot take the mount must still start.
+		_ = cover("/etc/"+name, source)
 	}
 	return nil
+}
+
+// cover binds a file over a name, which it makes if need be. A link is covered itself, since it may lead nowhere.
+func cover(target, source string) error {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = unix.Close(tree) }()
+	attach := func() error { return unix.MoveMount(tree, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH) }
+	if err := attach(); !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+	if err := unix.Mknod(target, unix.S_IFREG|0o644, 0); err != nil {
+		return err
+	}
+	return attach()
 }
 
 func raiseLoopback() error {

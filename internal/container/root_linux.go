@@ -25,10 +25,11 @@ func enterRoot(boot Boot) error {
 		return fmt.Errorf("changing root: %w", err)
 	}
 	for _, dir := range []string{"/proc", "/sys", "/dev", "/run"} {
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+		if err := makeMountPoint(dir); err != nil {
 			return err
 		}
 	}
+	makeUsualFolders()
 	if err := mountMemoryFilesystems(boot.SharedMemory); err != nil {
 		return err
 	}
@@ -45,6 +46,25 @@ func enterRoot(boot Boot) error {
 		return err
 	}
 	return renewBootID()
+}
+
+// makeMountPoint replaces a link, which could lead to one place for a mount and to another for its masks.
+func makeMountPoint(dir string) error {
+	if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	if err := os.Remove(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Mkdir(dir, 0o755)
+}
+
+// makeUsualFolders adds what a small image may lack. A sandbox starts without them too.
+func makeUsualFolders() {
+	_ = os.Mkdir("/etc", 0o755)
+	if os.Mkdir("/tmp", 0o700) == nil {
+		_ = unix.Chmod("/tmp", 0o1777)
+	}
 }
 
 // renewBootID lets programs tell a new start from a thaw, as they would a reboot.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -18,8 +19,8 @@ import (
 // Limits.Bytes bounds what it copies from upper. It syncs nothing. After an error, to holds part of the tree.
 func Flatten(ctx context.Context, upper, lower, to string, limits Size) error {
 	var roots [3]*handle
-	for i, path := range []string{upper, lower, to} {
-		root, err := openRoot(path)
+	for i, dir := range []string{upper, lower, to} {
+		root, err := openRoot(dir)
 		if err != nil {
 			return err
 		}
@@ -128,13 +129,13 @@ func (f *flattener) beneath(lower *handle, name string, records map[string]strin
 	if records[attributeRecord+opaqueAttribute] == "y" {
 		return nil, nil
 	}
-	path := name
+	target := name
 	if redirect, moved := records[attributeRecord+redirectAttribute]; moved {
 		if !validRedirect(redirect) {
 			return nil, fmt.Errorf("%w: %s is %.80q", ErrInvalid, redirectAttribute, redirect)
 		}
 		var absolute bool
-		if path, absolute = strings.CutPrefix(redirect, "/"); absolute {
+		if target, absolute = strings.CutPrefix(redirect, "/"); absolute {
 			lower = f.lower
 		}
 	}
@@ -142,7 +143,7 @@ func (f *flattener) beneath(lower *handle, name string, records map[string]strin
 		return nil, nil
 	}
 	var folder *handle
-	for step := range strings.SplitSeq(path, "/") {
+	for step := range strings.SplitSeq(target, "/") {
 		next, err := lower.folder(step)
 		folder.release()
 		if errors.Is(err, unix.ENOENT) || errors.Is(notFolder(step, err), ErrInvalid) {
@@ -162,7 +163,7 @@ func (f *flattener) addLower(to, lower *handle, mode fs.FileMode, where *place) 
 	if err := f.admit(where); err != nil {
 		return err
 	}
-	if !mode.IsDir() {
+	if !mode.IsDir() && !mustBeAlone(where) {
 		// A file on another file system, or one that has all the links that it can, is copied.
 		if err := unix.Linkat(lower.fd, where.name, to.fd, where.name, 0); !errors.Is(err, unix.EXDEV) && !errors.Is(err, unix.EMLINK) {
 			return at(where.String(), err)
@@ -180,6 +181,12 @@ func (f *flattener) addLower(to, lower *handle, mode fs.FileMode, where *place) 
 		return f.addFolder(to, nil, found.handle, found.header, where)
 	}
 	return at(where.String(), f.copy(to, found, where, func(int64) error { return nil }))
+}
+
+// mustBeAlone picks the files whose usual readers refuse one with a second link: gunzip and its kin, and cron.
+func mustBeAlone(where *place) bool {
+	return slices.Contains([]string{".gz", ".tgz", ".bz2", ".xz", ".txz", ".lzma"}, path.Ext(where.name)) ||
+		where.name == "crontab" || where.parent.name == "cron.d" || where.parent.name == "crontabs"
 }
 
 func (f *flattener) addFolder(to, upper, lower *handle, header *tar.Header, where *place) error {

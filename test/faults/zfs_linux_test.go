@@ -148,6 +148,8 @@ func TestZFS(t *testing.T) {
 		})
 	}
 	parallel("a crash at any step of a build leaves a whole image or none", zfsCrashInBuild)
+	parallel("a crash at any step of a commit leaves a whole image or none", zfsCrashInCommit)
+	parallel("the next build finishes an image's removal, with its origins", zfsCrashInRemovalOfOrigins)
 	for name, change := range zfsChanges {
 		parallel("a crash at any step leaves it whole or not at all: "+name, func(h *zfsHost) { zfsCrashIn(h, change) })
 	}

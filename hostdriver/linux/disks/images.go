@@ -9,13 +9,6 @@ import (
 	"coppice.dev/coppice/hostdriver"
 )
 
-// A tenant can clone one file many times within its quota, and each clone is copied into an image. So a
-// layer may grow to mostExpansion times its size, or by leeway, since a file smaller than a block takes one.
-const (
-	mostExpansion = 8
-	leeway        = 1 << 30
-)
-
 // Images is the store of what disks lie on.
 type Images interface {
 	Root(digest string) (string, error)
@@ -32,7 +25,7 @@ func (s snapshots) Commit(ctx context.Context, id hostdriver.ID, image, digest s
 	if err != nil {
 		return err
 	}
-	if err := s.pool.images.Derive(ctx, digest, layer, mostExpansion*size+leeway, func() error {
+	if err := s.pool.images.Derive(ctx, digest, layer, hostdriver.CommitLimit(size), func() error {
 		s.pool.config.Reached("fill image")
 		// A source that was removed meanwhile would have seemed to hold fewer files.
 		_, _, err := s.locate(id, image)
