@@ -61,7 +61,7 @@ func (r *builder) step(ctx context.Context, before *result, step v1.TemplateStep
 	call := agentCall{Step: agentapi.Step{Run: step.Run, Env: step.Env, Workdir: step.Workdir, User: step.User}}
 	if c := step.Copy; c != nil && c.Content != nil {
 		const name = "content"
-		call.Copy, call.tar = &agentapi.Copy{From: name, To: c.To, Owner: c.Owner, Mode: c.Mode}, tarOfText(name, *c.Content)
+		call.Copy, call.tar = &agentapi.Copy{From: name, To: c.To, ToFile: true, Owner: c.Owner, Mode: c.Mode}, tarOfText(name, *c.Content)
 	} else if c != nil {
 		upload, err := r.openUpload(c)
 		if err != nil {

@@ -13,8 +13,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-
-	"coppice.dev/coppice/hostdriver"
 )
 
 // collectDelay folds a burst of changes into one collection, and lets a drained pool's disks go first.
@@ -125,51 +123,75 @@ func (h *Host) collectUnused(ctx context.Context) {
 }
 
 // removeUnusedImages deletes those that no template, disk or snapshot needs, and the cached results that no template does.
-func (h *Host) removeUnusedImages(ctx context.Context) error {
-	if !h.collector.removing.TryLock() {
-		h.collectSoon()
-		return nil
+// Each takes a second or so, and builds and imports go on between two.
+func (h *Host) removeUnusedImages(ctx context.Context) (problems error) {
+	var tried []string
+	for ctx.Err() == nil {
+		if !h.collector.removing.TryLock() {
+			h.collectSoon()
+			break
+		}
+		unused, err := h.unusedImages(ctx, tried)
+		if len(unused) > 0 {
+			tried, err = append(tried, unused[0]), h.driver.Images().Remove(ctx, unused[0])
+		}
+		h.collector.removing.Unlock()
+		if problems = errors.Join(problems, err); len(unused) <= 1 {
+			break
+		}
 	}
-	defer h.collector.removing.Unlock()
+	return problems
+}
+
+// unusedImages first drops the results that nothing needs. It needs removing, to write.
+func (h *Host) unusedImages(ctx context.Context, except []string) (unused []string, err error) {
 	images, err := h.driver.Images().List(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	images = slices.DeleteFunc(images, h.images.serves)
+	for _, image := range slices.DeleteFunc(images, h.images.serves) {
+		unused = append(unused, image.Digest)
+	}
+	keep := func(digests ...string) {
+		unused = slices.DeleteFunc(unused, func(digest string) bool { return slices.Contains(digests, digest) })
+	}
 	// An image passes from a pin to a result, to a revision, to a pin and to a claim, and each takes it before the last lets go.
 	began, pinned := time.Now(), h.collector.pinned()
 	needed := h.templatesNeed()
 	cached, freed, err := h.results.prune(func(r *result) bool { return needed.results[r.ID] || needed.unfinished[r.Template] }, began)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, id := range freed {
 		h.discardSnapshot(ctx, id)
 	}
-	pinned = slices.Concat(pinned, needed.images, cached, h.collector.pinned())
-	unpinned := func() bool {
-		images = slices.DeleteFunc(images, func(image hostdriver.Image) bool { return slices.Contains(pinned, image.Digest) })
-		return len(images) > 0
-	}
-	if !unpinned() {
-		return nil
+	if keep(slices.Concat(except, pinned, needed.images, cached, h.collector.pinned())...); len(unused) == 0 {
+		return nil, nil
 	}
 	// Snapshots are read on both sides of the claims, since either can be made from the other, which then goes.
 	earlier, earlierErr := h.snapshotRecords.listWithQuarantined()
 	claims, claimsErr := h.claims.listWithQuarantined()
 	later, laterErr := h.snapshotRecords.listWithQuarantined()
 	if err := errors.Join(earlierErr, claimsErr, laterErr); err != nil {
-		return err
+		return nil, err
 	}
 	for _, c := range claims {
-		pinned = append(pinned, c.Revision.Image)
+		keep(c.Revision.Image)
 	}
 	for _, record := range slices.Concat(earlier, later) {
-		pinned = append(pinned, record.Revision.Image)
+		keep(record.Revision.Image)
 	}
-	unpinned()
-	for _, image := range images {
-		err = errors.Join(err, h.driver.Images().Remove(ctx, image.Digest))
+	return unused, nil
+}
+
+// noTemplateKeeps is true of an image that its last sandbox frees.
+func (h *Host) noTemplateKeeps(image string) bool {
+	h.templates.mu.Lock()
+	defer h.templates.mu.Unlock()
+	for _, t := range h.templates.byUID {
+		if t.revisionWhere(func(kept *keptRevision) bool { return kept.Revision.Image == image }) != nil {
+			return false
+		}
 	}
-	return err
+	return true
 }

@@ -84,6 +84,9 @@ func (h *Host) ReleaseSandbox(ctx context.Context, uid types.UID) error {
 		h.reached("remove claim")
 		h.dismiss(s)
 		h.forget(released)
+		if h.noTemplateKeeps(released.Revision.Image) {
+			h.collectSoon()
+		}
 		return nil
 	})
 }

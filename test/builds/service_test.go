@@ -1,0 +1,27 @@
+package builds
+
+import (
+	"testing"
+
+	v1 "coppice.dev/coppice/apis/v1"
+)
+
+func TestASandboxBeginsWithItsServiceUp(t *testing.T) {
+	t.Parallel()
+	template := built(t, d, `
+steps: [{env: {WHO: template}}]
+start: 'echo $WHO >> /tmp/starts; sleep 0.2; touch /tmp/up; exec sleep 1000'
+ready: test -e /tmp/up
+warm: 1
+`)
+	const check = "cat /tmp/starts; ls /tmp/up; pgrep -xc sleep"
+	awaitWarm(t, d, template, 1)
+	prints(t, d, d.NewSandbox(t, v1.SandboxSpec{Template: template.Name, Env: map[string]string{"WHO": "sandbox"}}), check+"; echo $WHO", "template\n/tmp/up\n1\nsandbox")
+	change(t, d, template, "warm: 0")
+	awaitWarm(t, d, template, 0)
+	prints(t, d, from(t, d, template), check, "template\n/tmp/up\n1")
+
+	change(t, d, template, `start: "echo no port >&2; exit 9"`)
+	contains(t, d.AwaitCondition(t, template, v1.ConditionStalled, v1.ReasonBuildFailed), "start command", "no port")
+	contains(t, template.Status.Build, `"step":"finalize"`)
+}
