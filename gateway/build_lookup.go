@@ -83,12 +83,6 @@ func (g *Gateway) readBuild(ctx context.Context, who caller, id string, part log
 	if err != nil {
 		return build, nil, buildsError(err)
 	}
-	if v1.BuildPhase(build.Phase) == v1.BuildSucceeded {
-		// The client's next request may name the build or its tags, which are looked up in status.
-		g.awaitTemplate(ctx, client.ObjectKey{Namespace: who.namespace, Name: build.Template}, hostWait, func(cached *v1.Template) bool {
-			return cached == nil || cached.Spec.BuildID != id || revisionCalled(cached, id) != nil || time.Since(build.FinishedAt) > hostWait
-		})
-	}
 	return build, entries, nil
 }
 

@@ -91,6 +91,8 @@ func checkBuildable(template *v1.Template) *apiError {
 	switch {
 	case template.IsBuiltin():
 		return badRequest("%s is built in: build from it, under another name", template.Name)
+	case template.Labels[v1.GitSourceLabel] != "":
+		return refuse(http.StatusConflict, "GitSource %s keeps template %s, and would undo this build: commit the change, or choose another name", template.Labels[v1.GitSourceLabel], template.Name)
 	case template.DeletionTimestamp != nil:
 		return refuse(http.StatusConflict, "template %s is being deleted: `coppice get template %[1]s -o wide` says what that waits for", template.Name)
 	}

@@ -72,7 +72,7 @@ func (g *Gateway) checkUnused(ctx context.Context, template *v1.Template) *apiEr
 	}
 	var users []string
 	for i := range sandboxes.Items {
-		if user := &sandboxes.Items[i]; user.DeletionTimestamp == nil && user.Spec.Snapshot == "" && user.TemplateName() == template.Name {
+		if user := &sandboxes.Items[i]; user.DeletionTimestamp == nil && user.Spec.Template == template.Name {
 			users = append(users, "sandbox "+user.Name)
 		}
 	}

@@ -26,6 +26,8 @@ func TestEveryControlRouteNeedsTheAPIKey(t *testing.T) {
 		"PATCH /sandboxes/ID/limits", "GET /snapshots", "POST /snapshots/a/fork", "DELETE /templates/a", "GET /tags", "GET /unknown",
 		"PUT /sandboxes/ID/network", "GET /sandboxes/ID/network/denials", "GET /sandboxes/ID/network/explain",
 		"POST /sandboxes/ID/network/publish", "DELETE /sandboxes/ID/network/publish", "POST /sandboxes/ID/credential-proxy",
+		"POST /templates", "POST /templates/build", "POST /v3/templates", "POST /v2/templates/a/builds/b", "GET /templates/a/files/b", "POST /templates/tags",
+		"GET /templates/builds", "GET /templates/builds/a/logs", "GET /templates/builds/a/events", "GET /templates/uploads/a", "PUT /templates/uploads/a",
 	} {
 		for _, with := range []headers{nil, {"X-API-Key": daemon.APIKey + "0"}, {"X-API-Key": s.token}, {"X-Access-Token": s.token}} {
 			refusal := send(t, http.StatusUnauthorized, strings.Replace(route, "ID", s.id, 1), `{"templateID":"base","timeout":0}`, with)

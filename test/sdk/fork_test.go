@@ -232,7 +232,8 @@ func TestLimitsChangeOrStayAsTheyWere(t *testing.T) {
 
 func TestDeletingASnapshotNeverDeletesATemplate(t *testing.T) {
 	t.Parallel()
-	wantMention(t, call(t, http.StatusNotImplemented, "DELETE /templates/base", "").body, "templates")
+	wantMention(t, call(t, http.StatusBadRequest, "DELETE /templates/base", "").body, "built in")
+	call(t, http.StatusNotFound, "DELETE /templates/base:default", "")
 	call(t, http.StatusNotFound, "DELETE /templates/team%2Fmissing%3Adefault", "")
 	created(t, `"timeout":60`)
 }

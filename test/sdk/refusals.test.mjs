@@ -56,18 +56,6 @@ test('secure: false still gives a sandbox that needs its token', async (t) => {
   await assert.rejects(new Sandbox({ sandboxId, envdVersion: '0.6.13' }).files.list('/'), e2b.AuthenticationError)
 })
 
-test('template builds and tags are refused by name', async () => {
-  const { Template } = e2b
-  const recipe = Template().fromTemplate('base')
-  for (const call of [
-    () => Template.build(recipe, 'a'), () => Template.buildInBackground(recipe, 'a'),
-    () => Template.getBuildStatus({ templateId: 'a', buildId: 'b' }), () => Template.exists('a'), () => Template.aliasExists('a'),
-    () => Template.assignTags('a:b', 'c'), () => Template.removeTags('a', 'c'), () => Template.getTags('a'),
-  ]) {
-    await assert.rejects(call, lacks('templates'))
-  }
-})
-
 test('variables and metadata fit up to their limits', async (t) => {
   const envs = { BIG: 'x'.repeat((120 << 10) - 3) }
   const metadata = { big: 'x'.repeat((32 << 10) - 3) }
