@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
-	kubeapply "k8s.io/kubectl/pkg/cmd/apply"
 	kubedelete "k8s.io/kubectl/pkg/cmd/delete"
 	kubedescribe "k8s.io/kubectl/pkg/cmd/describe"
 	kubeget "k8s.io/kubectl/pkg/cmd/get"
@@ -25,16 +24,20 @@ func objectCommands(dataDir *string) []*cobra.Command {
 	factory := cmdutil.NewFactory(api)
 	streams := genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}
 
+	to := &target{dataDir: dataDir}
 	adopt := func(kubectl, ours *cobra.Command) *cobra.Command {
 		kubectl.Flags().VisitAll(func(flag *pflag.Flag) {
 			_ = kubectl.Flags().SetAnnotation(flag.Name, borrowed, []string{"kubectl"})
 			ours.Flags().AddFlag(flag)
 		})
-		to := &target{dataDir: dataDir}
 		to.addObjectFlags(ours.Flags())
-		// Objects need no gateway, but after `env --remote` these must not act on a local daemon.
-		ours.Flags().StringVar(&to.apiURL, apiURLFlag, "", "")
-		_ = ours.Flags().MarkHidden(apiURLFlag)
+		if ours.Name() == "apply" {
+			to.addGatewayFlags(ours.Flags())
+		} else {
+			// These need no gateway, but after `env --remote` they must not act on a local daemon.
+			ours.Flags().StringVar(&to.apiURL, apiURLFlag, "", "")
+			_ = ours.Flags().MarkHidden(apiURLFlag)
+		}
 		ours.RunE = func(cmd *cobra.Command, args []string) error {
 			connected, err := to.connectKube(cmd.Context())
 			if err != nil {
@@ -47,9 +50,10 @@ func objectCommands(dataDir *string) []*cobra.Command {
 	}
 
 	return []*cobra.Command{
-		adopt(kubeapply.NewCmdApply("coppice", factory, streams), &cobra.Command{
+		adopt(uploadingApply(factory, streams, to), &cobra.Command{
 			Use:   "apply (-f FILE | -k FOLDER)",
 			Short: "Create or update objects from YAML or JSON",
+			Long:  "Create or update objects from YAML or JSON. The files that a Template's copy steps name are uploaded from beside its manifest.",
 			Example: `  coppice apply -f sandbox.yaml
   coppice apply -f manifests/ --dry-run=server
   cat template.yaml | coppice apply -f -`,
