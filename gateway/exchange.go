@@ -177,6 +177,8 @@ func (x *exchange) explain(err error) *apiError {
 	switch {
 	case x.gateway.hasDied(x.r.Context(), x.sandbox), errors.Is(err, hostapi.ErrNotRunning), x.isFrozen():
 		return x.absent()
+	case errors.Is(err, errPortClosed) && x.asksForKernel():
+		return noKernels(id)
 	case errors.Is(err, errPortClosed):
 		return portNotOpen(x.to)
 	case errors.Is(err, httppool.ErrFull):

@@ -27,14 +27,17 @@ type standIn struct {
 	isFrozen func() bool
 	frame    []byte
 	interval time.Duration
+	// byLine is set if the frames are lines.
+	byLine bool
 
 	mu sync.Mutex
 	// timer is set by the first write, since a stream must begin with its start event.
 	timer *time.Timer
 	// header holds what has passed of the current frame's header, and left counts the rest of its body.
-	header []byte
-	left   int64
-	ended  bool
+	header  []byte
+	left    int64
+	ended   bool
+	midLine bool
 }
 
 // newStandIn is nil for a request that is not for a stream of JSON events.
@@ -54,6 +57,20 @@ func newStandIn(w http.ResponseWriter, r *http.Request, isFrozen func() bool) *s
 func (s *standIn) Write(data []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.byLine {
+		s.followFrames(data)
+	} else if len(data) > 0 {
+		s.midLine = data[len(data)-1] != '\n'
+	}
+	if s.timer == nil {
+		s.timer = time.AfterFunc(s.interval, s.ping)
+	} else {
+		s.timer.Reset(s.interval)
+	}
+	return s.ResponseWriter.Write(data)
+}
+
+func (s *standIn) followFrames(data []byte) {
 	for rest := data; len(rest) > 0; {
 		if s.left > 0 {
 			passed := min(s.left, int64(len(rest)))
@@ -66,12 +83,6 @@ func (s *standIn) Write(data []byte) (int, error) {
 			s.header, s.left = s.header[:0], int64(binary.BigEndian.Uint32(s.header[1:]))
 		}
 	}
-	if s.timer == nil {
-		s.timer = time.AfterFunc(s.interval, s.ping)
-	} else {
-		s.timer.Reset(s.interval)
-	}
-	return s.ResponseWriter.Write(data)
 }
 
 // FlushError is what http.ResponseController calls.
@@ -88,7 +99,7 @@ func (s *standIn) ping() {
 	if s.ended {
 		return
 	}
-	if betweenFrames := len(s.header) == 0 && s.left == 0; frozen && betweenFrames {
+	if betweenFrames := len(s.header) == 0 && s.left == 0 && !s.midLine; frozen && betweenFrames {
 		_, _ = s.ResponseWriter.Write(s.frame)
 		_ = http.NewResponseController(s.ResponseWriter).Flush()
 	}

@@ -38,6 +38,8 @@ type link struct {
 	transport *http.Transport
 	ports     func() portClients
 	public    publicAccess
+	// kernelsFound is set once the agent has said that it serves the code interpreter.
+	kernelsFound atomic.Bool
 	// writes lines up the gateway's writes to the object, which would otherwise conflict with each other.
 	writes sync.Mutex
 	// restoring holds a token while a restore is under way.

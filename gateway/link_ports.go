@@ -39,6 +39,8 @@ var errPortClosed = errors.New("nothing listens on the port")
 type portClients struct {
 	http1 *httppool.Pool
 	http2 *http.Transport
+	// interpreter reaches the agent, which stands in for the server of that one port.
+	interpreter *httppool.Pool
 }
 
 // newPortClients runs on the first request to a port, so that a create pays nothing for it.
@@ -46,6 +48,11 @@ func (l *link) newPortClients() portClients {
 	clients := portClients{
 		http1: &httppool.Pool{
 			Dial: l.dialHTTP, MaxOpen: maxPortConnections, MaxIdle: maxIdlePortConnections,
+			IdleLife: idleConnectionLife, ReplyWait: replyWait, MaxHeadBytes: maxReplyHeaderBytes,
+		},
+		interpreter: &httppool.Pool{
+			Dial:    func(context.Context, *url.URL) (net.Conn, error) { return l.dialAgent() },
+			MaxOpen: maxPortConnections, MaxIdle: maxIdleConnections,
 			IdleLife: idleConnectionLife, ReplyWait: replyWait, MaxHeadBytes: maxReplyHeaderBytes,
 		},
 		// A gRPC server may hold back its headers until it has something to say, so no wait bounds them.
@@ -64,6 +71,7 @@ func (l *link) newPortClients() portClients {
 	clients.http2.Protocols.SetUnencryptedHTTP2(true)
 	context.AfterFunc(l.life, func() {
 		clients.http1.Close()
+		clients.interpreter.Close()
 		clients.http2.CloseIdleConnections()
 	})
 	return clients

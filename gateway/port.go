@@ -37,6 +37,13 @@ func (x *exchange) servePort() *apiError {
 		return refusal
 	}
 	defer leave()
+	if route := x.interpreterRoute(); route != "" {
+		if hasKernels, err := x.sandbox.link.hasKernels(x.r.Context()); err != nil {
+			return x.explain(err)
+		} else if hasKernels {
+			return x.serveInterpreter(route)
+		}
+	}
 	x.stream(x.dialContext(), x.relay)
 	return nil
 }

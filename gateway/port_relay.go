@@ -48,7 +48,7 @@ func (x *exchange) relay(out *http.Request) {
 	} else if switched {
 		x.splice(out.Context(), reply)
 	} else {
-		x.passReply(reply)
+		x.passReply(x.w, reply)
 	}
 }
 
@@ -77,11 +77,11 @@ func dropHopByHop(header http.Header) {
 
 // passReply sends a reply that has arrived whole in one write, and any other piece by piece.
 // If it breaks off, the client's connection drops, so that it does not look whole.
-func (x *exchange) passReply(reply *http.Response) {
-	header, controller := x.w.Header(), http.NewResponseController(x.w)
+func (x *exchange) passReply(w http.ResponseWriter, reply *http.Response) {
+	header, controller := w.Header(), http.NewResponseController(w)
 	header["Content-Type"] = nil // or the server would guess one
 	maps.Copy(header, reply.Header)
-	x.w.WriteHeader(reply.StatusCode)
+	w.WriteHeader(reply.StatusCode)
 	buffer := copyBuffers{}.Get()
 	defer copyBuffers{}.Put(buffer)
 	// gRPC needs a reply without a body to be one frame.
@@ -91,7 +91,7 @@ func (x *exchange) passReply(reply *http.Response) {
 		}
 		n, err := reply.Body.Read(buffer)
 		if n > 0 {
-			if _, err := x.w.Write(buffer[:n]); err != nil {
+			if _, err := w.Write(buffer[:n]); err != nil {
 				panic(http.ErrAbortHandler)
 			}
 		}

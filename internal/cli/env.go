@@ -23,12 +23,13 @@ var errNoPublicURL = errors.New("the daemon has no address for other machines: "
 type variable struct{ name, value string }
 
 func envCommand(dataDir *string) *cobra.Command {
-	var remote, printKubeconfig, printCA bool
+	var remote, printKubeconfig, printCA, noShim bool
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Print the variables for E2B SDKs, kubectl and this command line",
 		Long: `Print export lines that point E2B SDKs, kubectl and this command line at the
-installation. They hold its API key.`,
+installation. They hold its API key. NODE_OPTIONS gains a small module, without
+which @e2b/code-interpreter 2.6.1 and older would need DNS and a certificate.`,
 		Example: `  eval "$(coppice env)"
   coppice env --remote > coppice.env
   coppice env --remote --print-kubeconfig > coppice.kubeconfig`,
@@ -39,6 +40,11 @@ installation. They hold its API key.`,
 				return err
 			}
 			var text []byte
+			// This shell's own options may name files that another machine lacks.
+			forRemote, forLocal := []variable{nodeOptions("")}, []variable{nodeOptions(os.Getenv("NODE_OPTIONS"))}
+			if noShim {
+				forRemote, forLocal = nil, nil
+			}
 			switch {
 			case printCA && endpoint.CABundleFile == "":
 				err = errors.New("the daemon has no CA of its own: start it with --tls-private-ca")
@@ -51,10 +57,10 @@ installation. They hold its API key.`,
 			case remote && endpoint.PublicURL == "":
 				err = errNoPublicURL
 			case remote:
-				text = exportLines(remoteVariables(dir, endpoint))
+				text = exportLines(append(remoteVariables(dir, endpoint), forRemote...))
 				adviseRemoteUser(cmd.ErrOrStderr(), endpoint)
 			default:
-				text = exportLines(localVariables(dir, endpoint))
+				text = exportLines(append(localVariables(dir, endpoint), forLocal...))
 			}
 			if err == nil {
 				_, err = cmd.OutOrStdout().Write(text)
@@ -66,6 +72,7 @@ installation. They hold its API key.`,
 	// Not --kubeconfig, whose variable holds a path.
 	cmd.Flags().BoolVar(&printKubeconfig, "print-kubeconfig", false, "print the operator's kubeconfig in place of the variables")
 	cmd.Flags().BoolVar(&printCA, "print-ca", false, "print the certificate of the daemon's private CA in place of the variables")
+	cmd.Flags().BoolVar(&noShim, "no-node-options", false, "leave out NODE_OPTIONS, which only @e2b/code-interpreter 2.6.1 and older need")
 	cmd.MarkFlagsMutuallyExclusive("print-kubeconfig", "print-ca")
 	return cmd
 }

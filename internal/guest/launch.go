@@ -36,11 +36,7 @@ func planLaunch(who *caller, config *process.ProcessConfig) (*launch, error) {
 	if err := checkEnv(config.GetEnvs()); err != nil {
 		return nil, err
 	}
-	env := map[string]string{"PATH": defaultPath, "HOME": who.home, "USER": who.name, "LOGNAME": who.name}
-	trust, secrets := who.credentials.variables()
-	maps.Copy(env, trust)
-	maps.Copy(env, who.config.Env)
-	maps.Copy(env, secrets)
+	env := who.environment()
 	maps.Copy(env, config.GetEnvs())
 	for name, value := range env {
 		l.env = append(l.env, name+"="+value)
@@ -56,6 +52,16 @@ func planLaunch(who *caller, config *process.ProcessConfig) (*launch, error) {
 	}
 	l.groups = who.accounts.groupsOf(who.account)
 	return l, nil
+}
+
+// environment is that of a command with no variables of its own.
+func (c *caller) environment() map[string]string {
+	env := map[string]string{"PATH": defaultPath, "HOME": c.home, "USER": c.name, "LOGNAME": c.name}
+	trust, secrets := c.credentials.variables()
+	maps.Copy(env, trust)
+	maps.Copy(env, c.config.Env)
+	maps.Copy(env, secrets)
+	return env
 }
 
 func startDir(who *caller, cwd string) (string, error) {

@@ -23,6 +23,7 @@ import (
 	"coppice.dev/coppice/internal/agentapi"
 	"coppice.dev/coppice/internal/envd/filesystem/filesystemconnect"
 	"coppice.dev/coppice/internal/envd/process/processconnect"
+	"coppice.dev/coppice/internal/guest/interpreter"
 )
 
 // Serve answers on listener until it fails. It takes over the calling process:
@@ -50,6 +51,7 @@ func serve(listener net.Listener, jobs Jobs, newMover func(*commandTable) mover)
 	a := &agent{}
 	a.commands = &commandTable{jobs: jobs, reaper: startReaper(), null: null, log: &a.log, memory: &a.memory}
 	a.mover = newMover(a.commands)
+	a.interpreter.Sandbox = interpreterSandbox{a}
 	options := connect.WithHandlerOptions(
 		connect.WithCodec(jsonCodec{}),
 		connect.WithReadMaxBytes(maxMessageBytes),
@@ -90,6 +92,8 @@ type agent struct {
 	service  service
 	mover    mover
 
+	interpreter interpreter.Interpreter
+
 	processPath, filesystemPath string
 	process, filesystem         http.Handler
 
@@ -120,6 +124,8 @@ func (a *agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.process.ServeHTTP(withExchange(w, r))
 	case strings.HasPrefix(path, a.filesystemPath):
 		a.filesystem.ServeHTTP(withExchange(w, r))
+	case strings.HasPrefix(path, agentapi.InterpreterPath):
+		a.interpreter.Serve(w, r, path[len(agentapi.InterpreterPath):])
 	default:
 		if err := a.servePlain(w, r); err != nil {
 			refuse(w, r, err)
@@ -139,8 +145,10 @@ func (a *agent) servePlain(w http.ResponseWriter, r *http.Request) error {
 	case "GET /envs":
 		writeJSON(w, http.StatusOK, a.settings.get().Env)
 	case "PUT " + agentapi.ConfigPath:
+		defer a.interpreter.Refresh()
 		return a.settings.replace(w, r)
 	case "PUT " + agentapi.CredentialsPath:
+		defer a.interpreter.Refresh()
 		return a.settings.replaceCredentials(w, r)
 	case "GET " + agentapi.SignerPath:
 		return serveSigner(w, r, a.settings.owner())
