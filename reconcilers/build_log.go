@@ -129,6 +129,12 @@ func (b *build) print(step string, line []byte) {
 	})
 }
 
+func (b *build) full() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.cut
+}
+
 func (b *build) succeed(revision string) {
 	b.change(func() {
 		b.add("info", "", "built revision "+revision)

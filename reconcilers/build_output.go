@@ -17,6 +17,9 @@ func (o *stepOutput) Write(data []byte) (int, error) {
 	if len(o.end) > 2*maxLogLineBytes {
 		o.end = slices.Clone(o.end[len(o.end)-maxLogLineBytes:])
 	}
+	if o.build.full() {
+		return len(data), nil
+	}
 	for o.line = append(o.line, data...); ; {
 		length := bytes.IndexAny(o.line[:min(len(o.line), maxLogLineBytes)], "\r\n") + 1
 		if length == 0 && len(o.line) < maxLogLineBytes {
