@@ -20,7 +20,7 @@ deps: bash ## Install the host programs that Coppice uses, and QEMU on Linux
 generate: bash ## Write the CRDs and the generated code
 	@hack/generate
 
-lint: bash ## Check Go (for Linux and FreeBSD), shell, TypeScript and workflows
+lint: bash ## Check Go (for Linux and FreeBSD), shell, TypeScript, Python and workflows
 	@hack/lint
 
 test: test-deps ## Run the tests, all but the slow suites

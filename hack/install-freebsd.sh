@@ -16,6 +16,7 @@ freebsd_packages() {
 package_go() { freebsd_packages go; }
 package_shellcheck() { freebsd_packages hs-ShellCheck; }
 package_kubectl() { freebsd_packages kubectl; }
+package_python_linters() { freebsd_packages ruff devel/py-mypy; }
 package_node() { freebsd_packages npm; }
 
 # shellcheck disable=SC2154 # hack/lib.sh sets tools

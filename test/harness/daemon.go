@@ -29,6 +29,8 @@ type Options struct {
 	Env []string
 	// NoImages leaves the prepared images out of the data folder.
 	NoImages bool
+	// Builtins names the prepared images that the daemon gets beside base's, such as code-interpreter-v1.
+	Builtins []string
 }
 
 // Daemon is one installation and the process, if any, that serves it.
@@ -73,7 +75,7 @@ func Start(ctx context.Context, options Options) (*Daemon, error) {
 		return nil, err
 	}
 	if !d.NoImages {
-		if err := LinkImages(filepath.Join(d.Dir, "host", "images")); err != nil {
+		if err := LinkImages(filepath.Join(d.Dir, "host", "images"), d.Builtins...); err != nil {
 			return nil, err
 		}
 	}

@@ -8,14 +8,17 @@ func Base() (digest, root string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	if digest, err = currentBase(store); err != nil {
+	if digest, err = currentImage(store, "base"); err != nil {
 		return "", "", err
 	}
 	root, err = store.Root(digest)
 	return digest, root, err
 }
 
-func preparedBase() (string, error) {
-	digest, _, err := Base()
-	return digest, err
+func prepared(builtin string) (string, error) {
+	store, err := images.Open(preparedImages())
+	if err != nil {
+		return "", err
+	}
+	return currentImage(store, builtin)
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"coppice.dev/coppice/hostdriver/kernels"
 	"coppice.dev/coppice/hostdriver/zfs"
 )
 
@@ -46,6 +47,11 @@ func (b *build) run(ctx context.Context, builtin string) (zfs.Record, error) {
 		return zfs.Record{}, err
 	}
 	b.say("setting up users and tools")
+	if b.recipe.kernels {
+		if err := kernels.Copy(b.Root); err != nil {
+			return zfs.Record{}, err
+		}
+	}
 	mirrors := mirrorsFor(settings)
 	if err := b.runInside(ctx, b.recipe.setup, mirrors); err != nil {
 		return zfs.Record{}, err

@@ -4,7 +4,10 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
+	"slices"
 	"strings"
+
+	"coppice.dev/coppice/hostdriver/kernels"
 )
 
 //go:embed base.sh
@@ -20,21 +23,51 @@ type recipe struct {
 	setup string
 	// room is how many bytes a build needs in the pool at its peak.
 	room int64
+	// kernels puts the files of the Jupyter kernels in before setup runs.
+	kernels bool
+}
+
+var baseRecipe = recipe{
+	// The base system has the C and C++ compilers, make, unzip, xz, less and ping.
+	packages:       strings.Fields("pkg bash sudo git curl ca_root_nss gmake python3 node npm"),
+	pythonPackages: []string{"pip", "sqlite3"},
+	setup:          baseSetup,
+	room:           3 << 30,
 }
 
 var recipes = map[string]recipe{
-	"base": {
-		// The base system has the C and C++ compilers, make, unzip, xz, less and ping.
-		packages:       strings.Fields("pkg bash sudo git curl ca_root_nss gmake python3 node npm"),
-		pythonPackages: []string{"pip", "sqlite3"},
-		setup:          baseSetup,
+	"base": baseRecipe,
+	"python": onBase(recipe{
+		pythonPackages: []string{"numpy", "pandas"},
+		setup:          "python3 -c 'import pandas'",
+		room:           2 << 30,
+	}),
+	"code-interpreter-v1": onBase(recipe{
+		packages: []string{"esbuild"},
+		// ipykernel brings jupyter_client, whose package has changed its name.
+		pythonPackages: []string{"numpy", "pandas", "matplotlib", "ipykernel"},
+		kernels:        true,
+		setup:          kernels.Setup,
 		room:           3 << 30,
-	},
+	}),
+}
+
+// onBase adds base's recipe to another. The image is no clone of base's, which could then never be removed before it.
+func onBase(r recipe) recipe {
+	r.packages = slices.Concat(baseRecipe.packages, r.packages)
+	r.pythonPackages = slices.Concat(baseRecipe.pythonPackages, r.pythonPackages)
+	r.setup = baseRecipe.setup + r.setup
+	r.room += baseRecipe.room
+	return r
 }
 
 // digest covers the release, so that an upgraded host builds again.
 func (r recipe) digest(release Release) string {
-	return hashOf(r.packages, r.pythonPackages, r.setup, release.distribution(), release.Arch)
+	parts := []any{r.packages, r.pythonPackages, r.setup, release.distribution(), release.Arch}
+	if r.kernels {
+		parts = append(parts, kernels.Digest())
+	}
+	return hashOf(parts...)
 }
 
 // hashOf digests strings, and slices and maps of them. fmt prints a map in key order.

@@ -41,14 +41,22 @@ func (s *Store) Build(ctx context.Context, builtin string, progress io.Writer) (
 	if os.Geteuid() != 0 {
 		return hostdriver.Image{}, errors.New("only root can build a template")
 	}
+	if progress == nil {
+		progress = io.Discard
+	}
+	if recipe.onBase {
+		return s.buildOnBase(ctx, builtin, progress)
+	}
 	for _, check := range Checks() {
 		if check.Problem != "" {
 			return hostdriver.Image{}, fmt.Errorf("%s; to fix it: %s", check.Problem, check.Fix)
 		}
 	}
-	if progress == nil {
-		progress = io.Discard
-	}
+	return s.buildInTurn(ctx, recipe, progress, func(b *build) (string, record, error) { return b.run(ctx, builtin) })
+}
+
+// buildInTurn publishes what fill leaves in a build's image folder, under the name that it returns.
+func (s *Store) buildInTurn(ctx context.Context, recipe recipe, progress io.Writer, fill func(*build) (string, record, error)) (hostdriver.Image, error) {
 	lock, err := s.lockBuilds(ctx, progress)
 	if err != nil {
 		return hostdriver.Image{}, err
@@ -63,7 +71,7 @@ func (s *Store) Build(ctx context.Context, builtin string, progress io.Writer) (
 
 	b := &build{recipe: recipe, progress: progress, lock: lock, scratch: s.scratchPath()}
 	defer func() { _ = os.RemoveAll(b.scratch) }()
-	name, r, err := b.run(ctx, builtin)
+	name, r, err := fill(b)
 	if ctx.Err() != nil {
 		return hostdriver.Image{}, ctx.Err()
 	} else if err != nil {

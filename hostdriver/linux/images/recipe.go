@@ -8,6 +8,8 @@ import (
 	"encoding/hex"
 	"fmt"
 	"strings"
+
+	"coppice.dev/coppice/hostdriver/kernels"
 )
 
 //go:embed base.sh
@@ -22,6 +24,10 @@ type recipe struct {
 	setup string
 	// room is how many bytes a build needs at its peak.
 	room uint64
+	// onBase makes the image from base's, to which the packages are added.
+	onBase bool
+	// kernels puts the files of the Jupyter kernels in before setup runs.
+	kernels bool
 }
 
 var recipes = map[string]recipe{
@@ -41,10 +47,32 @@ var recipes = map[string]recipe{
 		setup: baseSetup,
 		room:  2 << 30,
 	},
+	"python": {
+		onBase:   true,
+		packages: []string{"python3-numpy", "python3-pandas"},
+		setup:    "python3 -c 'import pandas'",
+		room:     2 << 30,
+	},
+	"code-interpreter-v1": {
+		onBase: true,
+		// Without munkres, matplotlib's font tools would bring SciPy and Boost's headers.
+		packages: strings.Fields(`python3-numpy python3-pandas python3-matplotlib python3-munkres
+			python3-ipykernel python3-jupyter-client bash nodejs esbuild`),
+		kernels: true,
+		setup:   kernels.Setup,
+		room:    2 << 30,
+	},
 }
 
 func (r recipe) digest() string {
-	return hashOf(r.packages, r.dpkgOptions, r.setup)
+	parts := []any{r.packages, r.dpkgOptions, r.setup}
+	if r.onBase {
+		parts = append(parts, recipes["base"].digest())
+	}
+	if r.kernels {
+		parts = append(parts, kernels.Digest())
+	}
+	return hashOf(parts...)
 }
 
 // hashOf digests strings, and slices and maps of them. fmt prints a map in key order.
