@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gin-gonic/gin"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "coppice.dev/coppice/apis/v1"
 )
@@ -64,9 +65,17 @@ func (g *Gateway) createTemplate(c *gin.Context, who caller) *apiError {
 	case phase == v1.BuildSucceeded:
 		return reply(c, http.StatusCreated, buildInfoOf(build))
 	case phase == v1.BuildFailed:
+		// A corrected request goes by status, which trails the log.
+		g.awaitTemplate(c.Request.Context(), client.ObjectKey{Namespace: who.namespace, Name: ticket.template.name}, hostWait, func(cached *v1.Template) bool {
+			return cached == nil || cached.Spec.BuildID != ticket.id || cached.Status.Build != nil && cached.Status.Build.ID == ticket.id && hasFailed(cached)
+		})
 		return &apiError{Code: http.StatusBadRequest, ErrorCode: "template_build_failed", Message: failureText(build)}
 	}
 	return reply(c, http.StatusAccepted, buildInfoOf(build))
+}
+
+func hasFailed(template *v1.Template) bool {
+	return template.Status.Build != nil && template.Status.Build.Phase == v1.BuildFailed
 }
 
 func (g *Gateway) submitJob(c *gin.Context, who caller, mustBeNew bool) (ticket buildTicket, refusal *apiError) {
@@ -90,7 +99,7 @@ func (g *Gateway) submitJob(c *gin.Context, who caller, mustBeNew bool) (ticket 
 	}
 	return ticket, g.startBuild(c.Request.Context(), ticket, r, func(template *v1.Template) *apiError {
 		// One whose builds all failed serves nobody, so a corrected request may replace it.
-		neverBuilt := template.Status.Revision == "" && template.Status.Build != nil && template.Status.Build.Phase == v1.BuildFailed
+		neverBuilt := template.Status.Revision == "" && hasFailed(template)
 		if mustBeNew && template.UID != "" && !neverBuilt {
 			return refuse(http.StatusConflict, "there is a template %s already: POST /templates/build builds it again", ticket.template.alias)
 		}

@@ -45,12 +45,24 @@ func (g *Gateway) fromTemplate(ctx context.Context, ticket buildTicket, referenc
 		return refusal
 	case found.snapshot != nil:
 		r.source.Snapshot = found.snapshot.Name
-	case found.template.Name == ticket.template.name:
-		return badRequest("template %s cannot be built from itself: give the build another name", ticket.template.alias)
+	case g.descendsFrom(ctx, ticket.who, found.template, ticket.template.name):
+		return badRequest("template %s cannot be built from itself, or from one that is built from it: give the build another name", ticket.template.alias)
 	default:
 		r.source.Template, r.source.Revision, r.parent = found.template.Name, found.revision, found.template
 	}
 	return nil
+}
+
+// descendsFrom holds for the ancestor too. A loop of sources would stop each of its templates from serving.
+func (g *Gateway) descendsFrom(ctx context.Context, who caller, template *v1.Template, ancestor string) bool {
+	seen := map[string]bool{}
+	for template != nil && !seen[template.Name] {
+		if seen[template.Name] = true; template.Spec.Source.Template == "" {
+			break
+		}
+		template, _ = visibleTemplate(ctx, g.client, who, template.Spec.Source.Template)
+	}
+	return seen[ancestor]
 }
 
 // startBuild writes the spec that has the ticket built. finish has the last word on it.

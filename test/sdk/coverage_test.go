@@ -19,6 +19,7 @@ var (
 	coverageRow = regexp.MustCompile("(?m)^\\| (`.*`) \\| (.*) \\| (.*) \\|$")
 	quoted      = regexp.MustCompile("`([^`]+)`")
 	namedTest   = regexp.MustCompile(`^\[(\w+)\]: (.+)$`)
+	suiteLink   = regexp.MustCompile(`(?m)^\[(\w+)\]: (\S+)$`)
 )
 
 // knownAs maps the classes that users meet only as the base of another.
@@ -56,7 +57,11 @@ func publicMethods(t *testing.T) map[string]bool {
 
 func TestCoveragePageListsEveryMethodAndOnlyRealTests(t *testing.T) {
 	methods, listed := publicMethods(t), map[string]bool{}
-	for _, row := range coverageRow.FindAllStringSubmatch(readText(t, "docs", "e2b-coverage.md"), -1) {
+	page, suites := readText(t, "docs", "e2b-coverage.md"), map[string]string{}
+	for _, link := range suiteLink.FindAllStringSubmatch(page, -1) {
+		suites[link[1]] = link[2]
+	}
+	for _, row := range coverageRow.FindAllStringSubmatch(page, -1) {
 		names, state, tests := row[1], row[2], row[3]
 		var class string
 		for _, match := range quoted.FindAllStringSubmatch(names, -1) {
@@ -75,7 +80,7 @@ func TestCoveragePageListsEveryMethodAndOnlyRealTests(t *testing.T) {
 		}
 		for test := range strings.SplitSeq(tests, "<br>") {
 			named := namedTest.FindStringSubmatch(test)
-			if named == nil || !hasTest(readText(t, "test", "sdk", named[1]+".test.mjs"), named[2]) {
+			if named == nil || !hasTest(readText(t, "docs", suites[named[1]]), named[2]) {
 				t.Errorf("the row of %s names %q, which is not a test", names, test)
 			}
 		}

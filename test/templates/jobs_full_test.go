@@ -65,7 +65,9 @@ func TestATemplateOutlivesItsSnapshotAndNeitherIsDeletedForTheOther(t *testing.T
 
 	build(t, `{"name":"twin-child","from":"twin"}`)
 	wantMention(t, call(t, http.StatusBadRequest, "DELETE /templates/twin", ""), "template twin-child")
-	wantMention(t, call(t, http.StatusBadRequest, "POST /templates/build", `{"name":"twin-child","from":"twin-child"}`), "from itself")
+	for _, name := range []string{"twin", "twin-child"} {
+		wantMention(t, call(t, http.StatusBadRequest, "POST /templates/build", `{"name":"`+name+`","from":"twin-child"}`), "from itself")
+	}
 	call(t, http.StatusNoContent, "DELETE /templates/twin-child", "")
 	call(t, http.StatusNoContent, "DELETE /templates/twin", "")
 	build(t, `{"name":"twin"}`)

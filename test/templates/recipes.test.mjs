@@ -89,6 +89,9 @@ test('each kind of ready command holds a sandbox back until it passes', async ()
     await build(Template().fromBaseImage().setStartCmd(start, ready), name)
     assert.equal(await within(name, 'ls /tmp/up'), '/tmp/up', ready.getCmd())
   }
+  const readyOnly = newName()
+  await build(Template().fromBaseImage().setReadyCmd('touch /tmp/asked'), readyOnly)
+  assert.equal(await within(readyOnly, 'ls /tmp/asked'), '/tmp/asked')
   await assert.rejects(Template.build(Template().fromBaseImage().setStartCmd('echo gave-$((1+1)); exit 1', 'false'), newName()), /gave-2/)
 })
 

@@ -31,7 +31,7 @@ import (
 
 const username, password = "builder", "open sesame"
 
-// privateImage serves a few of base's programs, with USER root, to those who log in.
+// privateImage serves a few of base's programs, with root as its USER and only account, to those who log in.
 func privateImage(t *testing.T) (reference string) {
 	open := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -45,7 +45,8 @@ func privateImage(t *testing.T) (reference string) {
 	t.Cleanup(server.Close)
 
 	const pack = `programs="/bin/sh /bin/bash /bin/cat /usr/bin/id /usr/bin/env"
-		tar -chzf - $programs /etc/passwd /etc/group $(ldd $programs | grep -o '/[^ ]*\.so[^ ]*' | sort -u) $(ls /libexec/ld-elf.so.1 2>/dev/null) 2>/dev/null | base64`
+		mkdir etc; grep ^root: /etc/passwd > etc/passwd; grep :0: /etc/group > etc/group
+		tar -chzf - etc $programs $(ldd $programs | grep -o '/[^ ]*\.so[^ ]*' | sort -u) $(ls /libexec/ld-elf.so.1 2>/dev/null) 2>/dev/null | base64`
 	files, err := base64.StdEncoding.DecodeString(daemon.MustShell(t, daemon.NewSandbox(t, v1.SandboxSpec{}), pack))
 	harness.Must(t, err)
 	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files)), nil })
