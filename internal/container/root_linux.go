@@ -30,6 +30,7 @@ func enterRoot(boot Boot) error {
 		}
 	}
 	makeUsualFolders()
+	covered := runFolders()
 	if err := mountMemoryFilesystems(boot.SharedMemory); err != nil {
 		return err
 	}
@@ -45,6 +46,7 @@ func enterRoot(boot Boot) error {
 	if err := maskKernelFiles(); err != nil {
 		return err
 	}
+	remakeRunFolders(covered)
 	return renewBootID()
 }
 

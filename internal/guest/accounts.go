@@ -16,6 +16,8 @@ const maxGroups = 1023
 type account struct {
 	name, home string
 	uid, gid   uint32
+	// oneGroup means that gid was asked for, in place of all the user's groups.
+	oneGroup bool
 }
 
 // accounts reads users and groups for one request, so a new user works at once.
@@ -46,6 +48,9 @@ func (a *accounts) find(name string) (account, error) {
 // FreeBSD, which 15 keeps for older programs, takes the first as the effective group.
 func (a *accounts) groupsOf(user account) []uint32 {
 	groups := []uint32{user.gid}
+	if user.oneGroup {
+		return groups
+	}
 	for gid, fields := range a.group.rows("/etc/group", 4) {
 		member := slices.Contains(strings.Split(fields[3], ","), user.name)
 		if member && len(groups) < maxGroups && !slices.Contains(groups, gid) {

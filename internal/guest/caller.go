@@ -23,7 +23,11 @@ type caller struct {
 func (s *settings) callerNamed(name string) (*caller, error) {
 	c := &caller{accounts: &accounts{}, config: s.get(), credentials: &s.credentials}
 	var err error
-	c.account, err = c.accounts.find(cmp.Or(name, c.config.User))
+	if name == "" {
+		c.account, err = c.accounts.findDefault(c.config.User)
+	} else {
+		c.account, err = c.accounts.find(name)
+	}
 	return c, err
 }
 

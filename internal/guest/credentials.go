@@ -56,7 +56,7 @@ func (s *settings) replaceCredentials(w http.ResponseWriter, r *http.Request) er
 
 // owner is the default user, or root if there is no such account.
 func (s *settings) owner() account {
-	user, _ := new(accounts).find(s.get().User)
+	user, _ := new(accounts).findDefault(s.get().User)
 	return user
 }
 

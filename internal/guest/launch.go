@@ -50,6 +50,9 @@ func planLaunch(who *caller, config *process.ProcessConfig) (*launch, error) {
 	if l.path, err = findProgram(config.GetCmd(), env["PATH"], l.dir); err != nil {
 		return nil, err
 	}
+	if err := l.replaceMissingShell(env["PATH"]); err != nil {
+		return nil, err
+	}
 	l.groups = who.accounts.groupsOf(who.account)
 	return l, nil
 }
