@@ -24,6 +24,8 @@ const unavailableSourceRetry = time.Minute
 type SourceOptions struct {
 	// Opened are addresses that every namespace may fetch from, though its sandboxes cannot reach them.
 	Opened []netip.Prefix
+	// Base, if set, is the Images of the host's driver.
+	Base *BaseImage
 }
 
 // sourceAccess is what the daemon may use on a namespace's word. The Secret's name may be empty.

@@ -55,6 +55,7 @@ func (h *Host) basisOf(chain []*v1.Template, inUse bool) basis {
 		from.err = ErrNotBuilt
 	default:
 		from.revision.Image, from.err = h.images.get(builtin)
+		from.revision.Defaults = h.options.Sources.Base.defaults(from.revision.Image)
 	}
 	return from
 }

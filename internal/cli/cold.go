@@ -17,5 +17,5 @@ func coldFlags(cmd *cobra.Command, config *daemon.ColdConfig) {
 		daemon.ColdAccessKeyVariable+" and $"+daemon.ColdSecretKeyVariable)
 	flags.DurationVar(&config.After, "cold-after", 0, "move a sandbox paused, or a snapshot unused, for this `long` to cold storage, such as 24h; 0 moves only those with coldAfter")
 	config.ImportLimit.Quantity = *resource.NewQuantity(daemon.DefaultImportLimit, resource.BinarySI)
-	flags.Var(&config.ImportLimit, "import-limit", "the most that an imported archive's image, or its layer, may unpack to")
+	flags.Var(&config.ImportLimit, "import-limit", "the most that a template's image or archive, or an imported archive's image or layer, may unpack to")
 }

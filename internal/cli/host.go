@@ -60,6 +60,7 @@ running when it stops, and the next start adopts them.`,
 	flags.StringVar(&config.Network.PublishPorts, "publish-ports", "", "the `range` of the host's ports on which sandboxes' ports may be published, such as 20000-29999")
 	flags.DurationVar(&config.PausedRetention, "paused-retention", 0, "delete a sandbox that has been paused for this `long`, such as 720h; 0 keeps it for ever")
 	flags.StringVar(&config.Sources.Ranges, "source-ranges", "", "the private or loopback `CIDRs` from which templates outside the namespace default may fetch images and archives")
+	baseImageFlag(cmd, &config.Sources.BaseImage)
 	coldFlags(cmd, &config.Cold)
 	datasetFlag(cmd, &config.Dataset)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
@@ -70,17 +71,22 @@ func datasetFlag(cmd *cobra.Command, dataset *string) {
 	cmd.Flags().StringVar(dataset, "zfs-dataset", "", "on FreeBSD, the parent `dataset` of images and disks, in place of POOL/coppice; it is kept from the first use")
 }
 
+func baseImageFlag(cmd *cobra.Command, reference *string) {
+	cmd.Flags().StringVar(reference, "base-image", "", "an OCI `image` for the template base, in place of its recipe: a reference or a path; it is kept until another is given, or none")
+}
+
 func prepareCommand(dataDir *string) *cobra.Command {
-	var dataset string
+	var dataset, baseImage string
 	cmd := &cobra.Command{
 		Use:   "prepare [TEMPLATE...]",
 		Short: "Build the built-in templates, so that serve needs no network",
 		Long: `Build the named built-in templates, or all of them, unless they are current.
 Packages come from this host's own sources. The daemon must not be running.`,
 		RunE: func(cmd *cobra.Command, builtins []string) error {
-			return daemon.Prepare(cmd.Context(), *dataDir, dataset, builtins, cmd.ErrOrStderr())
+			return daemon.Prepare(cmd.Context(), *dataDir, dataset, baseImage, builtins, cmd.ErrOrStderr())
 		},
 	}
+	baseImageFlag(cmd, &baseImage)
 	datasetFlag(cmd, &dataset)
 	return cmd
 }

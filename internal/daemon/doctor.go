@@ -149,7 +149,12 @@ func selfTestImage(ctx context.Context, config hostdriver.Config, progress io.Wr
 	if err != nil {
 		return hostdriver.Image{}, err
 	}
-	image, err := reconcilers.CurrentImage(ctx, driver.Images(), "base", progress)
+	var image hostdriver.Image
+	// The self-test's folder is in the installation's.
+	base, err := reconcilers.OpenBaseImage(driver, filepath.Dir(config.Dir), DefaultImportLimit)
+	if err == nil {
+		image, err = reconcilers.CurrentImage(ctx, base, "base", progress)
+	}
 	return image, errors.Join(err, driver.Close())
 }
 

@@ -12,9 +12,13 @@ import (
 )
 
 // Prepare builds the named built-in templates, or all of them, unless they are current.
-func Prepare(ctx context.Context, dataDir, dataset string, builtins []string, progress io.Writer) error {
-	return withDriver(dataDir, dataset, func(_ *datadir.Dir, driver hostdriver.Driver) error {
-		return reconcilers.Prepare(ctx, driver.Images(), builtins, progress)
+func Prepare(ctx context.Context, dataDir, dataset, baseImage string, builtins []string, progress io.Writer) error {
+	reference, err := baseReference(baseImage)
+	if err != nil {
+		return err
+	}
+	return withDriver(dataDir, dataset, func(dir *datadir.Dir, driver hostdriver.Driver) error {
+		return prepareImages(ctx, driver, dir.HostDir(), reference, builtins, progress)
 	})
 }
 

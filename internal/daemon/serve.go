@@ -121,8 +121,11 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	if sources.Base, err = chooseBase(driver, dir.HostDir(), config); err != nil {
+		return err
+	}
 	host, err := reconcilers.Open(ctx, reconcilers.Options{
-		Driver: driver, ClaimsPath: filepath.Join(dir.HostDir(), "claims.db"), MemoryOvercommit: config.MemoryOvercommit,
+		Driver: sources.Base.Driver(), ClaimsPath: filepath.Join(dir.HostDir(), "claims.db"), MemoryOvercommit: config.MemoryOvercommit,
 		Dir: dir.HostDir(), Cold: cold, SnapshotNamed: controllers.SnapshotNamed(ctx, mgr.GetClient(), mgr.GetAPIReader()),
 		SecretData: controllers.SecretData(mgr.GetAPIReader()), Sources: sources,
 		Network: network, Waker: wakeups, StoredUID: controllers.StoredUID(mgr.GetAPIReader()), Metrics: metrics.Registry, Step: step,

@@ -9,10 +9,10 @@ import (
 	"coppice.dev/coppice/reconcilers"
 )
 
-// SourceConfig holds the settings of where templates' files come from.
+// SourceConfig holds the settings of where templates' files come from: --source-ranges and --base-image.
 type SourceConfig struct {
-	// Ranges is --source-ranges.
-	Ranges string
+	Ranges    string
+	BaseImage string
 }
 
 func (c SourceConfig) options() (options reconcilers.SourceOptions, err error) {
@@ -23,5 +23,6 @@ func (c SourceConfig) options() (options reconcilers.SourceOptions, err error) {
 		}
 		options.Opened = append(options.Opened, opened)
 	}
-	return options, nil
+	_, err = baseReference(c.BaseImage)
+	return options, err
 }
