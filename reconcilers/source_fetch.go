@@ -26,7 +26,13 @@ func (h *Host) fetchSource(ctx context.Context, namespace string, source v1.Temp
 	ctx, cancel := context.WithTimeoutCause(ctx, fetchTimeout, errFetchTimeout)
 	defer cancel()
 	limit := h.options.Cold.ImportLimit
-	defer func() { err = fetchFailure(ctx, err, limit) }()
+	defer func() {
+		err = fetchFailure(ctx, err, limit)
+		// Or a source that is too large would be downloaded again and again.
+		if failure, ok := errors.AsType[*Failure](err); ok && failure.Stalled && failure.RetryAfter == 0 {
+			err = faultOfSpec{err}
+		}
+	}()
 
 	system := h.capabilities.OS
 	if isolation == v1.IsolationVM {
