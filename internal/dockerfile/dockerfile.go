@@ -135,6 +135,9 @@ func (t *translator) parse() (*parser.Result, error) {
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 		t.line = located.Locations[0][0].Start.Line
 	}
+	if err != nil && err.Error() == "unterminated heredoc" {
+		err = fmt.Errorf("%w: end it with a line that has only its name, and no blanks", err)
+	}
 	return parsed, err
 }
 

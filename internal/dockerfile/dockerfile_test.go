@@ -120,7 +120,7 @@ func TestWhatCannotBeHonouredIsRefusedWithItsLine(t *testing.T) {
 		"FROM a\nCOPY --from=b c d":               ":2: COPY: --from",
 		"FROM a\nRUN --mount=type=cache b":        ":2: RUN: --mount",
 		"FROM a\nRUN b\n  && c":                   ":3: &&: there is no such instruction",
-		"FROM a\nRUN <<E\nb":                      ":2: unterminated heredoc",
+		"FROM a\nRUN <<E\nb":                      ":2: unterminated heredoc: end it",
 		"FROM a\nRUN []":                          ":2: RUN: the command is empty",
 		"FROM a\nRUN caf\xe9":                     ":2: the text is not UTF-8",
 		"FROM a\nUSER":                            ":2: USER: it needs an argument",

@@ -118,7 +118,7 @@ func (a *agent) tryUntilReady(ctx context.Context, request agentapi.Service) age
 		if err == nil {
 			return agentapi.ServiceResult{}
 		}
-		if code := connect.CodeOf(err); code == connect.CodeInvalidArgument || code == connect.CodeUnauthenticated {
+		if connect.CodeOf(err) == connect.CodeInvalidArgument {
 			return agentapi.ServiceResult{Error: "the ready command cannot run: " + messageOf(err)}
 		}
 		if ctx.Err() == nil || last.Error == "" {

@@ -75,15 +75,13 @@ func (a *agent) carryOut(ctx context.Context, step *agentapi.Step, show func([]b
 // sandbox's secrets, so that a cold instance behaves as a warm one does.
 func templateCaller(config agentapi.Config, user string) (*caller, error) {
 	var own settings
+	config.User = cmp.Or(user, config.User)
 	own.config.Store(&config)
-	if user != "" {
-		found, exists := new(accounts).lookUp(user)
-		if !exists {
-			return nil, invalid("there is no user %.100q: make it first, with a step that has only user", user)
-		}
-		user = found.name
+	who, err := own.callerNamed("")
+	if err != nil {
+		return nil, invalid("%s; a step that has only user makes one that is missing", messageOf(err))
 	}
-	return own.callerNamed(user)
+	return who, nil
 }
 
 var variableUse = regexp.MustCompile(`\\\$|\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*\}`)
@@ -92,7 +90,7 @@ func addEnv(config *agentapi.Config, added map[string]string) error {
 	before := map[string]string{"PATH": defaultPath}
 	// An image may get its user in a later step.
 	if who, err := templateCaller(*config, ""); err == nil {
-		before["HOME"], before["USER"], before["LOGNAME"] = who.home, who.name, who.name
+		before = who.environment()
 	}
 	maps.Copy(before, config.Env)
 	after := map[string]string{}

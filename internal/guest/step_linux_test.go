@@ -87,7 +87,7 @@ func TestRunStepEndsWithItsShellAndKeepsAllItsOutput(t *testing.T) {
 	output, failure := b.try(agentapi.Step{Run: "seq 100000; exit 3"})
 	equal(t, strings.Count(output, "\n"), 100000)
 	equal(t, failure, "exit status 3")
-	b.refuses(agentapi.Step{Run: "true", User: "stranger"}, `no user "stranger"`)
+	b.refuses(agentapi.Step{Run: "true", User: "stranger"}, "'stranger'; a step that has only user")
 	b.refuses(agentapi.Step{}, "empty")
 }
 
@@ -135,13 +135,14 @@ func TestWorkdirAndUserAreMadeIfMissing(t *testing.T) {
 		{"app:app", "uid=1000(app) gid=1000(app) /home/app app"},
 		{"web:wheel", "uid=1001(web) gid=4200(wheel) /home/web web"},
 		{"2000:2001", "uid=2000(user2000) gid=2001(group2001) /home/user2000 user2000"},
+		{"user:wheel", "uid=4100(user) gid=4200(wheel) /home/user user"},
 		{"4100", "uid=4100(user) gid=4100(user) /home/user user"},
 	} {
 		b.do(agentapi.Step{User: each[0]})
 		equal(t, b.do(agentapi.Step{Run: `echo $(id | cut -d' ' -f1,2) $PWD $(stat -c %U .)`}), each[1]+"\n")
 	}
 	contains(t, b.contentOf("/etc/shadow"), "root:*:::::::\napp:*:::::::\nweb:")
-	b.refuses(agentapi.Step{User: "user:wheel"}, "has the group user")
+	b.refuses(agentapi.Step{User: "user:none"}, "there is no group")
 	b.refuses(agentapi.Step{User: "a\nb"}, "cannot name a user")
 
 	b.do(agentapi.Step{Workdir: "mnt/a"})

@@ -51,15 +51,17 @@ func (a *accounts) groupID(group string) (uint32, bool) {
 func (a *accounts) hasUser(uid uint32) bool  { return a.userName(uid) != fmt.Sprint(uid) }
 func (a *accounts) hasGroup(gid uint32) bool { return a.groupName(gid) != fmt.Sprint(gid) }
 
-// ensureUser takes USER or USER:GROUP, each by name or number, and returns the user's name.
+// ensureUser takes USER or USER:GROUP, each by name or number, and returns it as a Config has it.
 func (a *agent) ensureUser(ctx context.Context, wanted string, show func([]byte)) (string, error) {
 	known := &accounts{}
 	name, group, _ := strings.Cut(wanted, ":")
 	if user, exists := known.lookUp(name); exists {
-		if gid, found := known.groupID(group); group != "" && (!found || gid != user.gid) {
-			return "", invalid("the user %s has the group %s, not %.100q: leave the group out, or change it in a run step first", user.name, known.groupName(user.gid), group)
+		if group == "" {
+			return user.name, nil
+		} else if _, found := known.groupID(group); !found {
+			return "", invalid("there is no group %.100q: make it in a run step first, or give its number", group)
 		}
-		return user.name, nil
+		return user.name + ":" + group, nil
 	}
 	user, newGroup, err := planUser(known, name, group)
 	if err != nil {
