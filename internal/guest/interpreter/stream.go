@@ -1,6 +1,7 @@
 package interpreter
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -25,6 +26,9 @@ type stream struct {
 
 	mu    sync.Mutex
 	piece []byte
+	// held is printed text, in JSON, that waits for the rest of its line until the next flush.
+	held     []byte
+	heldKind string
 	// timer flushes if unflushed is set, and otherwise sends a keepalive.
 	timer             *time.Timer
 	unflushed, closed bool
@@ -56,7 +60,7 @@ func (s *stream) tick() {
 	if s.closed {
 		return
 	}
-	if !s.unflushed {
+	if s.writeHeld(); !s.unflushed {
 		s.writeLine("keepalive", nil)
 	}
 	_ = http.NewResponseController(s.w).Flush()
@@ -67,7 +71,34 @@ func (s *stream) tick() {
 func (s *stream) send(kind string, fields ...field) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.writeHeld()
 	s.writeLine(kind, fields)
+	s.flushSoon()
+}
+
+// print takes a JSON string. ipykernel's timer now and then parts a print from its newline, and callers expect one line.
+func (s *stream) print(kind string, quoted []byte) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.held != nil && s.heldKind == kind && len(quoted) < pieceBytes {
+		quoted = append(s.held[:len(s.held)-1], quoted[1:]...)
+	} else {
+		s.writeHeld()
+	}
+	if s.held, s.heldKind = quoted, kind; len(quoted) >= pieceBytes || bytes.HasSuffix(quoted, []byte(`\n"`)) {
+		s.writeHeld()
+	}
+	s.flushSoon()
+}
+
+func (s *stream) writeHeld() {
+	if s.held != nil {
+		s.writeLine(s.heldKind, []field{{"text", s.held}, text("timestamp", time.Now().UTC().Format(time.RFC3339Nano))})
+		s.held = nil
+	}
+}
+
+func (s *stream) flushSoon() {
 	if !s.unflushed {
 		s.unflushed = true
 		s.timer.Reset(flushAfter)
@@ -77,6 +108,7 @@ func (s *stream) send(kind string, fields ...field) {
 func (s *stream) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.writeHeld()
 	s.writeLine("end_of_execution", nil)
 	s.closed = true
 	s.timer.Stop()

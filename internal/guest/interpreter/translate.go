@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"coppice.dev/coppice/internal/guest/jupyter"
 )
@@ -35,16 +34,12 @@ func (s *stream) translate(m jupyter.Message) {
 		s.notice("an output was left out, since the kernel sent it malformed: " + err.Error())
 	case m.Type != "stream":
 		s.result(content.Data, m.Type == "execute_result")
-	case content.Text == nil:
+	case !bytes.HasPrefix(content.Text, []byte(`"`)):
 	case content.Stream == "stderr":
 		s.print("stderr", content.Text)
 	default:
 		s.print("stdout", content.Text)
 	}
-}
-
-func (s *stream) print(kind string, quoted []byte) {
-	s.send(kind, field{"text", quoted}, text("timestamp", time.Now().UTC().Format(time.RFC3339Nano)))
 }
 
 // notice tells of something that is no fault of the cell's.
