@@ -22,7 +22,7 @@ const (
 var host kernel.Native
 
 var rigs = map[string]rig{
-	"anchors": measureAnchors, "busy": measureBusy, "create": measureCreate, "density": measureDensity, "forks": measureForks, "state": measureState, "templates": measureTemplates, "transfer": measureTransfer,
+	"anchors": measureAnchors, "busy": measureBusy, "create": measureCreate, "density": measureDensity, "forks": measureForks, "interpreter": measureInterpreter, "state": measureState, "templates": measureTemplates, "transfer": measureTransfer,
 	"rules": measureRules,
 }
 
