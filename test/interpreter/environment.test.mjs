@@ -39,6 +39,6 @@ for (const [language, { show, change }] of Object.entries(languages)) {
 test("another user cannot reach a kernel's sockets", async () => {
   await run('1')
   assert.match(await shell('ls -ld /run/coppice/kernel-*'), /^drwx-----[-T] +\d+ user /)
-  assert.match(await shell('cat /run/coppice/kernel-*/connection.json'), /"transport":"ipc"/)
+  assert.match(await shell('cat /run/coppice/kernel-*/connection.json'), /"transport": ?"ipc"/)
   await assert.rejects(shell('ls /run/coppice/kernel-*/', { user: 'nobody' }), ({ stderr }) => /Permission denied/.test(stderr))
 })
