@@ -28,7 +28,8 @@ func decompress(from io.Reader, what string) (contents io.ReadCloser, compressed
 		var reader *xz.Reader
 		reader, err = xz.NewReader(buffered, maxWindow)
 		contents = io.NopCloser(reader)
-	case bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")):
+	// pzstd begins with a frame that is skipped.
+	case bytes.HasPrefix(start, []byte("\x28\xb5\x2f\xfd")), bytes.HasPrefix(start, []byte("\x50\x2a\x4d\x18")):
 		var reader *zstd.Decoder
 		if reader, err = zstd.NewReader(buffered, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxWindow)); err == nil {
 			contents = reader.IOReadCloser()

@@ -44,7 +44,7 @@ func forms(t *testing.T, plain []byte) [][]byte {
 	writer := gzip.NewWriter(&zipped)
 	_, err := writer.Write(plain)
 	must(t, errors.Join(err, writer.Close()))
-	return [][]byte{plain, zipped.Bytes(), zstd.EncodeTo(nil, plain), piped(t, plain, "xz", "-1")}
+	return [][]byte{plain, zipped.Bytes(), zstd.EncodeTo(nil, plain), zstd.EncodeTo([]byte("\x50\x2a\x4d\x18\x00\x00\x00\x00"), plain), piped(t, plain, "xz", "-1")}
 }
 
 func named(tag string) layout.Option {

@@ -89,6 +89,27 @@ func TestCredentialsComeFromTheSecretAlone(t *testing.T) {
 	}
 }
 
+func TestPasswordIsExchangedForAToken(t *testing.T) {
+	registry := kit.NewRegistry(t)
+	reference := registry.Push(t, "app:1", saying(t, linux, "hello"))
+	registry.Intercept.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
+		if _, password, _ := r.BasicAuth(); r.URL.Path == "/token" && password == kit.Password {
+			_, _ = io.WriteString(w, `{"token":"granted"}`)
+		} else if r.Header.Get("Authorization") == "Bearer granted" {
+			return false
+		} else {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+registry.Host+`/token",service="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		return true
+	}))
+	r, err := pull(t, reference, secret("username", kit.Username, "password", kit.Password), linux)
+	must(t, err)
+	equal(t, r.read("says"), "hello")
+	_, err = pull(t, reference, secret("username", kit.Username, "password", "mistyped"), linux)
+	refused(t, err, oci.Unavailable, "refuses the Secret's credentials")
+}
+
 func TestReferencesAreTakenAsPeopleWriteThem(t *testing.T) {
 	for typed, want := range map[string]string{
 		" app\n": "index.docker.io/library/app:latest", "docker://team/app:1": "index.docker.io/team/app:1",
