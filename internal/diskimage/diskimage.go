@@ -12,11 +12,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"strings"
 	"syscall"
 	"time"
 
+	"coppice.dev/coppice/internal/confine"
 	"coppice.dev/coppice/internal/filetree"
 )
 
@@ -36,7 +36,9 @@ var ErrUnreadable = errors.New("the disk image cannot be read")
 // Unpack fills an empty folder with at most limit bytes of an image's files, or fails with filetree.ErrLimit.
 // It needs root and syncs nothing. After an error, the folder holds part of the files.
 func Unpack(ctx context.Context, image *os.File, dir string, limit int64) error {
-	self, err := os.Executable()
+	running, end := context.WithCancel(ctx)
+	defer end()
+	child, err := confine.Command(running, ChildName)
 	if err != nil {
 		return err
 	}
@@ -45,12 +47,8 @@ func Unpack(ctx context.Context, image *os.File, dir string, limit int64) error 
 		return err
 	}
 	defer func() { _ = stream.Close() }()
-	running, end := context.WithCancel(ctx)
-	defer end()
 	var said firstLine
-	child := exec.CommandContext(running, self)
-	child.Args, child.Env, child.Dir = []string{ChildName}, []string{"GOMAXPROCS=1", "GOTRACEBACK=none"}, "/"
-	child.Stdin, child.Stdout, child.Stderr, child.SysProcAttr = image, out, &said, childAttributes()
+	child.Stdin, child.Stdout, child.Stderr = image, out, &said
 	if err := errors.Join(child.Start(), out.Close()); err != nil {
 		return fmt.Errorf("starting the reader of disk images: %w", err)
 	}

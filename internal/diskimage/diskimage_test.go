@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 	name := make([]byte, 5)
 	_, _ = os.Stdin.ReadAt(name, 0)
 	if misbehave := misbehaviours[string(name)]; misbehave != nil {
-		if _, err := confine(os.Stdin); err == nil {
+		if _, err := confineFor(os.Stdin); err == nil {
 			misbehave()
 		}
 		os.Exit(exitRefused)

@@ -1,4 +1,4 @@
-package diskimage
+package confine
 
 import (
 	"syscall"
