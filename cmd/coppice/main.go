@@ -9,6 +9,7 @@ import (
 	"coppice.dev/coppice/internal/bucket"
 	"coppice.dev/coppice/internal/cli"
 	"coppice.dev/coppice/internal/diskimage"
+	"coppice.dev/coppice/internal/manifests"
 )
 
 func main() {
@@ -18,6 +19,8 @@ func main() {
 		exit(bucket.Launch(os.Args[1:]))
 	case diskimage.ChildName:
 		os.Exit(diskimage.Child())
+	case manifests.ChildName:
+		os.Exit(manifests.Child())
 	default:
 		os.Exit(cli.Main())
 	}
