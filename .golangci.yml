@@ -126,6 +126,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/controllers/**", "!$test"]
           allow:
+            - coppice.dev/coppice/internal/gitsync
             - coppice.dev/coppice/apis
             - coppice.dev/coppice/controllers
             - coppice.dev/coppice/reconcilers
@@ -204,6 +205,7 @@ linters:
           list-mode: lax
           files: ["${config-path}/internal/admission/**", "!$test"]
           allow:
+            - coppice.dev/coppice/internal/gitfetch
             - coppice.dev/coppice/apis
             - coppice.dev/coppice/internal/admission
             - coppice.dev/coppice/internal/netrules
@@ -224,6 +226,16 @@ linters:
             - coppice.dev/coppice/internal/jail
             - coppice.dev/coppice/internal/sandboxid
             - coppice.dev/coppice/internal/version
+          deny: *ours
+        gitops:
+          list-mode: lax
+          files: ["${config-path}/internal/gitsync/**", "${config-path}/internal/manifests/**", "!$test"]
+          allow:
+            - coppice.dev/coppice/apis
+            - coppice.dev/coppice/internal/confine
+            - coppice.dev/coppice/internal/copyfiles
+            - coppice.dev/coppice/internal/gitfetch
+            - coppice.dev/coppice/internal/manifests
           deny: *ours
         netrules:
           list-mode: lax
@@ -256,8 +268,9 @@ linters:
         # Any room may import these, so they import no room.
         shared:
           list-mode: lax
-          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/fastlane/**", "${config-path}/internal/httppool/**", "${config-path}/internal/portforward/**", "${config-path}/internal/wildcarddns/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/archive/**", "${config-path}/internal/bucket/**", "${config-path}/internal/container/**", "${config-path}/internal/diskimage/**", "${config-path}/internal/filetree/**", "${config-path}/internal/oci/**", "${config-path}/internal/timetable/**", "${config-path}/internal/authority/**", "${config-path}/internal/egress/**", "${config-path}/internal/netpolicy/**", "${config-path}/internal/secretref/**", "${config-path}/internal/volumefiles/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/jail/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
+          files: ["${config-path}/internal/hostapi/**", "${config-path}/internal/confine/**", "${config-path}/internal/gitfetch/**", "${config-path}/internal/fastlane/**", "${config-path}/internal/httppool/**", "${config-path}/internal/portforward/**", "${config-path}/internal/wildcarddns/**", "${config-path}/internal/agentapi/**", "${config-path}/internal/archive/**", "${config-path}/internal/bucket/**", "${config-path}/internal/container/**", "${config-path}/internal/diskimage/**", "${config-path}/internal/filetree/**", "${config-path}/internal/oci/**", "${config-path}/internal/timetable/**", "${config-path}/internal/authority/**", "${config-path}/internal/egress/**", "${config-path}/internal/netpolicy/**", "${config-path}/internal/secretref/**", "${config-path}/internal/volumefiles/**", "${config-path}/internal/datadir/**", "${config-path}/internal/envd/**", "${config-path}/internal/jail/**", "${config-path}/internal/sandboxid/**", "${config-path}/internal/version/**", "!$test"]
           allow:
+            - coppice.dev/coppice/internal/confine
             - coppice.dev/coppice/internal/agentapi
             - coppice.dev/coppice/internal/archive
             - coppice.dev/coppice/internal/bucket

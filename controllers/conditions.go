@@ -28,6 +28,7 @@ const maxNamedUsers = 5
 var ordinaryWaits = []string{
 	v1.ReasonBuilding, v1.ReasonInUse, v1.ReasonSourceNotReady, v1.ReasonRestoring, v1.ReasonRetrieving, v1.ReasonProbePending, v1.ReasonAwaitingUpload,
 	v1.ReasonAdopting, v1.ReasonRollingOut,
+	v1.ReasonFetching, v1.ReasonObjectsPending,
 }
 
 // verdict is the outcome of one pass, from which the conditions and the requeue follow.

@@ -52,6 +52,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	return errors.Join(
 		sandboxes.register(ctx, mgr, wakeups), templates.register(mgr, wakeups), snapshots.register(ctx, mgr, wakeups),
 		registerVolumes(ctx, mgr, host, wakeups), registerSchedules(ctx, mgr, options.Step), registerPolicies(mgr, host),
+		registerGitSources(ctx, mgr, host),
 	)
 }
 

@@ -71,7 +71,7 @@ func (r *Rules) Admit(_ context.Context, request admission.Attributes, _ admissi
 // specChecks may also complete a spec. before is nil on a create.
 var specChecks = map[string]func(path *field.Path, spec, before map[string]any) field.ErrorList{
 	"Sandbox": admitSandbox, "Template": admitTemplate, "Snapshot": admitSnapshot, "Volume": admitVolume, "Schedule": admitSchedule,
-	"NetworkPolicy": admitNetworkPolicy,
+	"NetworkPolicy": admitNetworkPolicy, "GitSource": admitGitSource,
 }
 
 // Validate refuses what the schema allows and the Go types do not. One such object would stop every informer.

@@ -19,7 +19,7 @@ import (
 
 func TestSamplesApplyRunAndDelete(t *testing.T) {
 	samples := harness.Path("config", "samples")
-	const applied = "networkpolicy.coppice.dev/packages-only %[1]s\n" +
+	const applied = "gitsource.coppice.dev/fleet %[1]s\nnetworkpolicy.coppice.dev/packages-only %[1]s\n" +
 		"sandbox.coppice.dev/demo %[1]s\nschedule.coppice.dev/nightly %[1]s\nsnapshot.coppice.dev/demo-clean %[1]s\n" +
 		"template.coppice.dev/small %[1]s\nvolume.coppice.dev/datasets %[1]s\n"
 	wantOutput(t, coppice(t, "apply", "-f", samples), fmt.Sprintf(applied, "created"))
