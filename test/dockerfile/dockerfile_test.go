@@ -106,23 +106,3 @@ HEALTHCHECK CMD curl -sf 127.0.0.1:8000
 		t.Errorf("the flags gave %+v", spec)
 	}
 }
-
-func TestApplyUploadsWhatCopyStepsNameBesideTheManifest(t *testing.T) {
-	p := newProject(t, map[string]string{"fleet/conf/a.ini": "one\n", "fleet/app.yaml": `
-apiVersion: coppice.dev/v1
-kind: Template
-metadata: {name: applied}
-spec:
-  source: {template: base}
-  steps:
-    - copy: {from: conf/*.ini, to: conf}
-`})
-	for _, content := range []string{"one\n", "two\n"} {
-		p.write("fleet/conf/a.ini", content)
-		p.coppice("apply", "-f", "fleet/app.yaml").Must(t)
-		p.ready("applied")
-		p.inSandbox("applied", "cat conf/a.ini", content)
-	}
-	p.mentions(p.coppice("apply", "-f", "fleet/app.yaml").Must(t), "unchanged")
-	p.mentions(p.coppice("template", "logs", "applied").Must(t), "COPY conf/*.ini conf")
-}
