@@ -27,6 +27,7 @@ func (g *Gateway) archiveRoutes(engine *gin.Engine) {
 	engine.GET("/sandboxes/:id/archive", g.api(g.on(g.exportSandbox)))
 	engine.GET("/snapshots/:id/archive", g.api(g.exportSnapshot))
 	engine.POST("/snapshots/import", g.api(g.importSnapshot))
+	engine.GET("/template-images/:reference", g.api(g.exportTemplate))
 }
 
 func (g *Gateway) exportSandbox(c *gin.Context, s *sandbox) *apiError {
@@ -51,9 +52,12 @@ func (g *Gateway) exportSnapshot(c *gin.Context, who caller) *apiError {
 }
 
 func (g *Gateway) sendArchive(c *gin.Context, snapshot *v1.Snapshot) *apiError {
-	stream := &archiveStream{c: c, controller: http.NewResponseController(c.Writer)}
+	return sendExport(c, func(to io.Writer) error { return g.host.ExportSnapshot(c.Request.Context(), string(snapshot.UID), to) })
+}
+
+func sendExport(c *gin.Context, export func(to io.Writer) error) *apiError {
 	c.Header("Content-Type", "application/octet-stream")
-	err := g.host.ExportSnapshot(c.Request.Context(), string(snapshot.UID), stream)
+	err := export(&archiveStream{c: c, controller: http.NewResponseController(c.Writer)})
 	switch {
 	case err == nil:
 	case c.Writer.Written():
@@ -127,6 +131,8 @@ func archiveRefusal(ctx context.Context, err error) *apiError {
 		return errClientGone
 	case errors.Is(err, hostapi.ErrArchiveInvalid):
 		return badRequest("%v", err)
+	case errors.Is(err, hostapi.ErrArchiveUntrusted):
+		return refuse(http.StatusForbidden, "%v", err)
 	case errors.Is(err, hostapi.ErrArchiveTooLarge):
 		return refuse(http.StatusRequestEntityTooLarge, "%v", err)
 	case errors.Is(err, hostapi.ErrArchiveConflict):

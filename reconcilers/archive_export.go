@@ -14,6 +14,7 @@ import (
 	"coppice.dev/coppice/internal/archive"
 	"coppice.dev/coppice/internal/filetree"
 	"coppice.dev/coppice/internal/hostapi"
+	"coppice.dev/coppice/internal/signing"
 )
 
 // mostExpansion is how many times its size on disk a layer may unpack to. Compression accounts
@@ -83,6 +84,11 @@ func (h *Host) writeImage(ctx context.Context, w io.Writer, digest string) error
 	if err != nil {
 		return err
 	}
+	return h.writeImagePart(ctx, w, manifest)
+}
+
+func (h *Host) writeImagePart(ctx context.Context, w io.Writer, manifest archive.Manifest) error {
+	digest := manifest.Image
 	return archive.Write(w, manifest, func(tar io.Writer) error {
 		sum := archive.NewSum()
 		if err := h.packImage(ctx, io.MultiWriter(tar, sum), digest); err != nil || sum.SHA256() == manifest.ImageSHA256 {
@@ -136,6 +142,8 @@ func explainArchive(err error) error {
 	var cause error
 	advice := ""
 	switch failure, expected := errors.AsType[*Failure](classify(err)); {
+	case errors.Is(err, signing.ErrRefused):
+		cause = hostapi.ErrArchiveUntrusted
 	case errors.Is(err, archive.ErrDamaged):
 		cause, advice = hostapi.ErrArchiveInvalid, "; copy or export it again"
 	case errors.Is(err, archive.ErrForeign):

@@ -127,6 +127,14 @@ func (h *Host) unpackArchive(ctx context.Context, record *snapshotRecord, object
 		}
 		return io.TeeReader(from, sum).Read(into)
 	}), h.platform())
+	// The reader holds each part to the seal, before the driver keeps it.
+	seal, err := reader.Seal()
+	if err != nil {
+		return err
+	}
+	if _, err := h.options.Signatures.Check(seal); err != nil {
+		return err
+	}
 	image, err := reader.Next(archive.Image)
 	if err != nil {
 		return err

@@ -18,6 +18,7 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/oci"
+	"coppice.dev/coppice/internal/signing"
 )
 
 // NoBaseImage is the reference that has base built from its recipe again.
@@ -40,6 +41,8 @@ type baseRecord struct {
 	Reference string `json:"reference,omitempty"`
 	// Fetched is newest first. An earlier one serves until the wanted one is there.
 	Fetched []fetchedBase `json:"fetched,omitempty"`
+	// Signatures is the daemon's last, so that prepare and the self-test do not fetch what it has refused.
+	Signatures signing.Policy `json:"signatures,omitzero"`
 }
 
 type fetchedBase struct {
@@ -98,7 +101,7 @@ func (b *BaseImage) read() baseRecord {
 func (b *BaseImage) update(change func(*baseRecord)) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	next := baseRecord{b.record.Reference, slices.Clone(b.record.Fetched)}
+	next := baseRecord{b.record.Reference, slices.Clone(b.record.Fetched), b.record.Signatures}
 	change(&next)
 	text, err := json.MarshalIndent(next, "", "  ")
 	if err == nil {
@@ -171,6 +174,9 @@ func (b *BaseImage) Fetch(ctx context.Context, reference string, progress io.Wri
 		return hostdriver.Image{}, err
 	}
 	defer found.Close()
+	if err := checkSignature(b.read().Signatures, found, nil, progress); err != nil {
+		return hostdriver.Image{}, err
+	}
 	defaults := defaultsOf(found)
 	if err := defaults.check(); err != nil {
 		return hostdriver.Image{}, err

@@ -134,6 +134,8 @@ func (h *Host) removeUnusedImages(ctx context.Context) (problems error) {
 		unused, err := h.unusedImages(ctx, tried)
 		if len(unused) > 0 {
 			tried, err = append(tried, unused[0]), h.driver.Images().Remove(ctx, unused[0])
+			// If it is made again under this name, its files have other times.
+			h.cold.imageSums.Delete(unused[0])
 		}
 		h.collector.removing.Unlock()
 		if problems = errors.Join(problems, err); len(unused) <= 1 {

@@ -17,6 +17,7 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/egress"
+	"coppice.dev/coppice/internal/signing"
 )
 
 // Waker is told when an object needs another pass. Its methods must not block.
@@ -47,6 +48,7 @@ type Options struct {
 	// SecretData asks the store itself for a Secret. It returns nil if there is none.
 	SecretData func(ctx context.Context, key types.NamespacedName) (map[string][]byte, error)
 	Sources    SourceOptions
+	Signatures signing.Policy
 	Network    NetworkOptions
 	Metrics    prometheus.Registerer
 	// Step is as in hostdriver.Config.

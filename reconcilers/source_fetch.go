@@ -14,6 +14,7 @@ import (
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/filetree"
 	"coppice.dev/coppice/internal/oci"
+	"coppice.dev/coppice/internal/templateimage"
 )
 
 // fetchTimeout ends a fetch from a server that never quite falls silent.
@@ -45,6 +46,9 @@ func (h *Host) fetchSource(ctx context.Context, namespace string, source v1.Temp
 		return "", Defaults{}, err
 	}
 	defer found.Close()
+	if err := checkSignature(h.options.Signatures, found, source.Archive, progress); err != nil {
+		return "", Defaults{}, err
+	}
 	defaults = defaultsOf(found)
 	if config := found.Config.Config; len(config.Entrypoint)+len(config.Cmd) > 0 {
 		_, _ = fmt.Fprintln(progress, "the image's ENTRYPOINT and CMD are not run: a template's service goes in start")
@@ -84,7 +88,8 @@ func fetchOptions(system string, limit int64, scratch string, progress io.Writer
 }
 
 func defaultsOf(image *oci.Image) Defaults {
-	return Defaults{Env: image.Env, User: image.User(), Workdir: image.Workdir()}
+	pushed := templateimage.FromLabels(image.Config.Config.Labels)
+	return Defaults{Env: image.Env, User: image.User(), Workdir: image.Workdir(), Start: pushed.Start, Ready: pushed.Ready, Kernels: pushed.Kernels}
 }
 
 // fetchedDigest differs between namespaces, or whoever knew a checksum would get another tenant's files without having them.

@@ -62,4 +62,9 @@ type ArchiveSource struct {
 	// SHA256 is the checksum of the file, in hex.
 	// +kubebuilder:validation:Pattern=`^(sha256:)?[0-9a-fA-F]{64}$`
 	SHA256 string `json:"sha256"`
+
+	// Signature is the text of the FILE.sig that `coppice sign FILE` writes. A host with trusted keys checks it.
+	// +kubebuilder:validation:MaxLength=4096
+	// +optional
+	Signature string `json:"signature,omitempty"`
 }

@@ -213,6 +213,11 @@ spec:
                         description: SHA256 is the checksum of the file, in hex.
                         pattern: ^(sha256:)?[0-9a-fA-F]{64}$
                         type: string
+                      signature:
+                        description: Signature is the text of the FILE.sig that `coppice
+                          sign FILE` writes. A host with trusted keys checks it.
+                        maxLength: 4096
+                        type: string
                       url:
                         description: URL is http or https or, in the namespace default,
                           an absolute path on the host.

@@ -66,6 +66,8 @@ type Manifest struct {
 	Overlay bool `json:"overlay,omitempty"`
 	// Snapshot is what a layer's forks get besides files: revision, settings and lineage.
 	Snapshot json.RawMessage `json:"snapshot,omitempty"`
+	// Template is what a template gives besides files, in an image that travels alone, to be pushed.
+	Template json.RawMessage `json:"template,omitempty"`
 }
 
 // Sum identifies the bytes written to it.
@@ -130,7 +132,7 @@ func Write(w io.Writer, manifest Manifest, pack func(tar io.Writer) error) error
 
 // Unpack makes a part's files in dir, which is the caller's to discard after an error.
 func (p *Part) Unpack(ctx context.Context, dir string, options filetree.Options) error {
-	return p.read(func(tar io.Reader) error {
+	return p.Lend(func(tar io.Reader) error {
 		_, err := filetree.Unpack(ctx, tar, dir, options)
 		return err
 	})
@@ -139,7 +141,7 @@ func (p *Part) Unpack(ctx context.Context, dir string, options filetree.Options)
 // Skip checks a part whose files the host has, and whose tar is therefore known to have this length.
 // The tar is copied to sink, which can pace the work.
 func (p *Part) Skip(length int64, sink io.Writer) error {
-	return p.read(func(tar io.Reader) error {
+	return p.Lend(func(tar io.Reader) error {
 		_, err := io.CopyN(sink, tar, length)
 		if errors.Is(err, io.EOF) {
 			return errWrongImage

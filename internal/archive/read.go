@@ -39,23 +39,27 @@ func truncated(err error) error {
 type Reader struct {
 	from     *bufio.Reader
 	platform Platform
+	// sealed holds the checksums that a signed archive's parts must have.
+	sealed     map[Kind]string
+	sealLength int64
 }
 
 // NewReader returns a reader that refuses what was made on another platform, unless that is zero.
 func NewReader(r io.Reader, platform Platform) *Reader {
-	return &Reader{bufio.NewReaderSize(r, 256<<10), platform}
+	return &Reader{from: bufio.NewReaderSize(r, 256<<10), platform: platform}
 }
 
 // Part is a part whose manifest has been read. Unpack or Skip reads the rest.
 type Part struct {
 	Manifest
-	from *bufio.Reader
-	sum  *Sum
+	from   *bufio.Reader
+	sum    *Sum
+	sealed string
 }
 
 // Next reads the manifest of the next part, which must be of this kind.
 func (r *Reader) Next(kind Kind) (*Part, error) {
-	p := &Part{from: r.from, sum: NewSum()}
+	p := &Part{from: r.from, sum: NewSum(), sealed: r.sealed[kind]}
 	start, err := r.from.Peek(len(magic))
 	if !strings.HasPrefix(magic, string(start)) {
 		return nil, errNoArchive
@@ -131,8 +135,8 @@ func (p *Part) verify() error {
 
 func (p *Part) chunks() *chunkReader { return &chunkReader{from: io.TeeReader(p.from, p.sum)} }
 
-// read lends the tar to use, and then checks the part to its end.
-func (p *Part) read(use func(tar io.Reader) error) error {
+// Lend lends the tar to use, and then checks the part to its end.
+func (p *Part) Lend(use func(tar io.Reader) error) error {
 	chunks := p.chunks()
 	decompressor, err := zstd.NewReader(chunks, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(window))
 	if err != nil {
@@ -149,7 +153,7 @@ func (p *Part) read(use func(tar io.Reader) error) error {
 		if _, err = io.CopyN(io.Discard, tar, maxPadding+1); err == nil {
 			err = damaged("other bytes follow its files")
 		} else if errors.Is(err, io.EOF) {
-			err = p.verify()
+			_, err = p.finish()
 		}
 	}
 	switch {

@@ -62,6 +62,7 @@ running when it stops, and the next start adopts them.`,
 	flags.StringVar(&config.Sources.Ranges, "source-ranges", "", "the private or loopback `CIDRs` from which templates outside the namespace default may fetch images and archives")
 	baseImageFlag(cmd, &config.Sources.BaseImage)
 	coldFlags(cmd, &config.Cold)
+	signatureFlags(cmd, &config.Signing)
 	datasetFlag(cmd, &config.Dataset)
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
 	return cmd
@@ -77,16 +78,18 @@ func baseImageFlag(cmd *cobra.Command, reference *string) {
 
 func prepareCommand(dataDir *string) *cobra.Command {
 	var dataset, baseImage string
+	var trust daemon.SigningConfig
 	cmd := &cobra.Command{
 		Use:   "prepare [TEMPLATE...]",
 		Short: "Build the built-in templates, so that serve needs no network",
 		Long: `Build the named built-in templates, or all of them, unless they are current.
 Packages come from this host's own sources. The daemon must not be running.`,
 		RunE: func(cmd *cobra.Command, builtins []string) error {
-			return daemon.Prepare(cmd.Context(), *dataDir, dataset, baseImage, builtins, cmd.ErrOrStderr())
+			return daemon.Prepare(cmd.Context(), *dataDir, dataset, baseImage, trust, builtins, cmd.ErrOrStderr())
 		},
 	}
 	baseImageFlag(cmd, &baseImage)
+	signatureFlags(cmd, &trust)
 	datasetFlag(cmd, &dataset)
 	return cmd
 }

@@ -82,6 +82,7 @@ in YAML, or ask for them with an E2B SDK.`,
 	root.AddCommand(stateCommands(dataDir)...)
 	root.AddCommand(volumeCommands(dataDir)...)
 	root.AddCommand(archiveCommands(dataDir)...)
+	root.AddCommand(keygenCommand(), signCommand(), verifyCommand())
 	root.AddCommand(scheduleCommands(dataDir)...)
 	root.AddCommand(templateCommand(dataDir), syncCommand(dataDir))
 	nameVariablesInHelp(root)

@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"coppice.dev/coppice/hostdriver"
 	"coppice.dev/coppice/internal/oci"
+	"coppice.dev/coppice/internal/signing"
 	"coppice.dev/coppice/reconcilers"
 )
 
@@ -38,7 +40,7 @@ func baseReference(text string) (string, error) {
 }
 
 // chooseBase gives the driver's images with the base that --base-image names, or named before.
-func chooseBase(driver hostdriver.Driver, hostDir string, config Config) (*reconcilers.BaseImage, error) {
+func chooseBase(driver hostdriver.Driver, hostDir string, config Config, signatures signing.Policy) (*reconcilers.BaseImage, error) {
 	reference, err := baseReference(config.Sources.BaseImage)
 	if err != nil {
 		return nil, err
@@ -47,12 +49,15 @@ func chooseBase(driver hostdriver.Driver, hostDir string, config Config) (*recon
 	if err != nil {
 		return nil, err
 	}
-	return base, base.Choose(reference)
+	return base, errors.Join(base.HoldTo(signatures), base.Choose(reference))
 }
 
 // prepareImages looks at a reference that is given afresh, since its tag may have moved. One that fails is not kept.
-func prepareImages(ctx context.Context, driver hostdriver.Driver, hostDir, reference string, builtins []string, progress io.Writer) error {
+func prepareImages(ctx context.Context, driver hostdriver.Driver, hostDir, reference string, signatures signing.Policy, builtins []string, progress io.Writer) error {
 	base, err := reconcilers.OpenBaseImage(driver, hostDir, DefaultImportLimit)
+	if err == nil && len(signatures.Trusted) > 0 {
+		err = base.HoldTo(signatures)
+	}
 	switch {
 	case err != nil:
 	case reference == "" || reference == reconcilers.NoBaseImage:

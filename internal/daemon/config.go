@@ -38,6 +38,7 @@ type Config struct {
 	Subnet4, Subnet6 netip.Prefix
 	PausedRetention  time.Duration
 	Cold             ColdConfig
+	Signing          SigningConfig
 	Network          NetworkConfig
 	Sources          SourceConfig
 }
@@ -46,7 +47,8 @@ type Config struct {
 func (c Config) validate() error {
 	_, networkErr := c.networkOptions()
 	_, sourcesErr := c.Sources.options()
-	problems := []error{networkErr, sourcesErr, c.Cold.validate()}
+	_, signingErr := c.Signing.policy()
+	problems := []error{networkErr, sourcesErr, signingErr, c.Cold.validate()}
 	refuse := func(format string, args ...any) { problems = append(problems, fmt.Errorf(format, args...)) }
 	if (c.TLSCert == "") != (c.TLSKey == "") {
 		refuse("--tls-cert and --tls-key go together")

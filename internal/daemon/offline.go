@@ -12,13 +12,17 @@ import (
 )
 
 // Prepare builds the named built-in templates, or all of them, unless they are current.
-func Prepare(ctx context.Context, dataDir, dataset, baseImage string, builtins []string, progress io.Writer) error {
+func Prepare(ctx context.Context, dataDir, dataset, baseImage string, trust SigningConfig, builtins []string, progress io.Writer) error {
 	reference, err := baseReference(baseImage)
 	if err != nil {
 		return err
 	}
+	signatures, err := trust.policy()
+	if err != nil {
+		return err
+	}
 	return withDriver(dataDir, dataset, func(dir *datadir.Dir, driver hostdriver.Driver) error {
-		return prepareImages(ctx, driver, dir.HostDir(), reference, builtins, progress)
+		return prepareImages(ctx, driver, dir.HostDir(), reference, signatures, builtins, progress)
 	})
 }
 

@@ -105,6 +105,10 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
+	signatures, err := config.Signing.policy()
+	if err != nil {
+		return err
+	}
 	interceptor, err := authority.Open(filepath.Join(dir.HostDir(), "egress-ca.pem"), "Coppice egress")
 	if err != nil {
 		return err
@@ -121,13 +125,13 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	if sources.Base, err = chooseBase(driver, dir.HostDir(), config); err != nil {
+	if sources.Base, err = chooseBase(driver, dir.HostDir(), config, signatures); err != nil {
 		return err
 	}
 	host, err := reconcilers.Open(ctx, reconcilers.Options{
 		Driver: sources.Base.Driver(), ClaimsPath: filepath.Join(dir.HostDir(), "claims.db"), MemoryOvercommit: config.MemoryOvercommit,
 		Dir: dir.HostDir(), Cold: cold, SnapshotNamed: controllers.SnapshotNamed(ctx, mgr.GetClient(), mgr.GetAPIReader()),
-		SecretData: controllers.SecretData(mgr.GetAPIReader()), Sources: sources,
+		SecretData: controllers.SecretData(mgr.GetAPIReader()), Sources: sources, Signatures: signatures,
 		Network: network, Waker: wakeups, StoredUID: controllers.StoredUID(mgr.GetAPIReader()), Metrics: metrics.Registry, Step: step,
 	})
 	if err != nil {

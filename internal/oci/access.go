@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
 )
 
 const (
@@ -29,6 +31,8 @@ var metadataAddresses = []netip.Addr{
 type Access struct {
 	// Secret is the data of a Secret: username and password, or .dockerconfigjson.
 	Secret map[string][]byte
+	// Keychain, if set, has a user's own credentials. It may run their helpers, so it is never the daemon's.
+	Keychain authn.Keychain
 	// Closed, if set, says why an address may not be dialled and what to do, or is empty.
 	Closed func(netip.Addr) string
 }

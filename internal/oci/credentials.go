@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"context"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -24,6 +25,18 @@ func credentialsIn(secret map[string][]byte, repository name.Repository) (authn.
 		return authn.AuthConfig{}, refuse(Unavailable, "the Secret needs the keys username and password, or %s", dockerConfigKey)
 	}
 	return credentials, nil
+}
+
+func savedCredentials(ctx context.Context, keychain authn.Keychain, repository name.Repository) (authn.AuthConfig, error) {
+	var credentials *authn.AuthConfig
+	auth, err := authn.Resolve(ctx, keychain, repository)
+	if err == nil {
+		credentials, err = authn.Authorization(ctx, auth)
+	}
+	if err != nil {
+		return authn.AuthConfig{}, refuse(Unavailable, "the saved credentials for %s cannot be read (%s): correct Docker's config.json", repository.RegistryStr(), brief(err.Error()))
+	}
+	return *credentials, nil
 }
 
 // dockerCredentials takes the entry that names most of the repository.

@@ -146,7 +146,7 @@ func (l *local) find() (*candidate, error) {
 		return nil, err
 	}
 	if len(entries) == 0 {
-		return nil, refuse(Invalid, "%q lists no image in an index.json or a manifest.json: give an OCI layout or the output of `docker save`; a tar of a root goes in source.archive", l.path)
+		return nil, noImage{refuse(Invalid, "%q lists no image in an index.json or a manifest.json: give an OCI layout or the output of `docker save`; a tar of a root goes in source.archive", l.path)}
 	}
 	var names []string
 	for _, entry := range entries {

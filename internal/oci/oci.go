@@ -7,6 +7,7 @@ package oci
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"strings"
 )
@@ -23,6 +24,9 @@ const (
 	Foreign
 )
 
+// ErrNoImage is the cause of the Refusal of a sound folder or tar that holds no image.
+var ErrNoImage = errors.New("no image")
+
 // Refusal says what somebody has to change. Any other error may pass by itself.
 type Refusal struct {
 	Cause   Cause
@@ -34,6 +38,10 @@ func (r *Refusal) Error() string { return r.Message }
 func refuse(cause Cause, format string, args ...any) error {
 	return &Refusal{Cause: cause, Message: fmt.Sprintf(format, args...)}
 }
+
+type noImage struct{ error }
+
+func (e noImage) Unwrap() []error { return []error{e.error, ErrNoImage} }
 
 // brief makes a stranger's text fit for status.
 func brief(said string) string {

@@ -30,6 +30,8 @@ type Registry struct {
 
 	credentials authn.AuthConfig
 	transport   *http.Transport
+	// ofUser means that the credentials, if any, are from a keychain.
+	ofUser bool
 }
 
 // OpenRegistry checks a reference and the credentials, and does not use the network.
@@ -45,6 +47,13 @@ func OpenRegistry(ctx context.Context, reference string, access Access) (*Regist
 			return nil, err
 		}
 		auth = authn.FromConfig(r.credentials)
+	} else if r.ofUser = access.Keychain != nil; r.ofUser {
+		if r.credentials, err = savedCredentials(ctx, access.Keychain, parsed.Context()); err != nil {
+			return nil, err
+		}
+		if r.credentials != (authn.AuthConfig{}) {
+			auth = authn.FromConfig(r.credentials)
+		}
 	}
 	r.Options = []remote.Option{
 		remote.WithContext(ctx), remote.WithAuth(auth), remote.WithUserAgent("coppice"),
@@ -133,6 +142,8 @@ func (r *Registry) Explain(err error) error {
 	}
 	denied := reply.StatusCode == http.StatusUnauthorized || reply.StatusCode == http.StatusForbidden
 	switch {
+	case denied && r.ofUser:
+		return refuse(Unavailable, "%s denies access to %s (%s): check the name, and run `docker login %[1]s` or set DOCKER_CONFIG to a folder with a config.json", host, r.Reference, said)
 	case denied && r.credentials == authn.AuthConfig{}:
 		return refuse(Unavailable, "%s wants credentials for %s (%s): check the name, or give a Secret with them, such as source.pullSecret", host, r.Reference, said)
 	case denied:

@@ -37,7 +37,7 @@ func (i *Image) openTar(ctx context.Context, file string) (func(name string) (io
 			return nil, refuse(Invalid, "%q is no whole tar (%v): give an OCI layout, a tar of one or the output of `docker save`", file, err)
 		}
 		if count == maxTarEntries {
-			return nil, refuse(Invalid, "%q has more than %d entries, so it is no image: a tar of a root goes in source.archive", file, maxTarEntries)
+			return nil, noImage{refuse(Invalid, "%q has more than %d entries, so it is no image: a tar of a root goes in source.archive", file, maxTarEntries)}
 		}
 		offset, err := plain.Seek(0, io.SeekCurrent)
 		if err != nil {
