@@ -37,6 +37,9 @@ func openOperand(ctx context.Context, typed, platform string) (*operand, error) 
 		if !info.Mode().IsRegular() {
 			return nil, fmt.Errorf("%s is not a regular file: name a file, or - for a snapshot's archive on standard input", typed)
 		}
+		if info.Size() == 0 {
+			return nil, fmt.Errorf("%s is empty: export or copy it again", typed)
+		}
 		if o.file, err = os.Open(typed); err != nil {
 			return nil, err
 		}

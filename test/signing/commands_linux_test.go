@@ -26,6 +26,22 @@ import (
 	"coppice.dev/coppice/test/harness"
 )
 
+func TestAllOfBaseTravelsAsATar(t *testing.T) {
+	ctx, tar := t.Context(), filepath.Join(t.TempDir(), "base.tar")
+	written := line(t, builder.Coppice(ctx, "template", "push", "base", tar, "--signing-key", teamKey))
+	const readByTar = `tar -xOf "$0" --wildcards '*.tar.gz' | tar -xzO etc/debian_version`
+	release := harness.Command(ctx, "sh", "-c", readByTar, written).Must(t)
+	d := harness.New(t, strictOptions())
+	template := &v1.Template{Spec: v1.TemplateSpec{Source: v1.TemplateSource{Image: written}}}
+	d.Create(t, template)
+	d.AwaitReady(t, template)
+	const look = `cat /etc/debian_version; id; pwd; python3 -V; sudo -n id; find /usr -type f -printf '%p %m %U %s\n' | sort | sha256sum`
+	want := builder.MustShell(t, builder.NewSandbox(t, v1.SandboxSpec{}), look)
+	if got := d.MustShell(t, d.NewSandbox(t, v1.SandboxSpec{Template: template.Name}), look); got != want || release == "" || !strings.HasPrefix(got, release) {
+		t.Errorf("got %q, want %q, and tar read %q", got, want, release)
+	}
+}
+
 func TestPullingAgainRollsOutAndARefusedPullChangesNothing(t *testing.T) {
 	ctx, repository := t.Context(), registryHost+"/team/app"
 	template := smallTemplate(t, v1.TemplateSpec{Steps: []v1.TemplateStep{{Env: map[string]string{"VERSION": "1"}}}})
@@ -117,6 +133,10 @@ func TestAMistakeIsNamedAndNothingIsWritten(t *testing.T) {
 	wantRefusal(t, push(template.Name, tar), "means a deletion")
 	wantRefusal(t, push(template.Name, "web:1"), "names no registry")
 	wantRefusal(t, coppice(ctx, "sign", "template/web", "--signing-key", teamKey), "coppice template push")
+
+	blank := filepath.Join(t.TempDir(), "empty")
+	harness.Must(t, os.WriteFile(blank, nil, 0o600))
+	wantRefusal(t, coppice(ctx, "sign", blank, "--signing-key", teamKey), "is empty")
 
 	whole, err := os.ReadFile(harness.SmallArchive(t).File(t))
 	harness.Must(t, err)
