@@ -3,8 +3,6 @@
 # Any change in this folder, even to a comment, makes every host build code-interpreter-v1 again.
 set -eu
 cd /usr/local/lib/coppice
-# The packages are for the system's Python, whatever other the image has.
-PATH=/usr/bin:$PATH
 
 specs=/usr/local/share/jupyter/kernels
 python=$(command -v python3)
@@ -22,11 +20,9 @@ chmod -R u=rwX,go=rX .
 
 # Without this cache, each sandbox's first figure would wait for a search of all fonts.
 python3 -c 'import matplotlib.pyplot'
-if id user >/dev/null 2>&1; then
-	mkdir -p /home/user/.cache
-	cp -R /root/.cache/matplotlib /home/user/.cache/
-	chown -R user /home/user/.cache
-fi
+mkdir -p /home/user/.cache
+cp -R /root/.cache/matplotlib /home/user/.cache/
+chown -R user:user /home/user/.cache
 
 # A kernel that cannot start fails the build, rather than a sandbox's first cell.
 python3 -c 'import pandas, jupyter_client, coppice_kernels.charts, coppice_kernels.python, coppice_kernels.bash, coppice_kernels.node'

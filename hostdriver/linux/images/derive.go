@@ -5,6 +5,7 @@ package images
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -40,7 +41,7 @@ type ingredients struct {
 func (s *Store) buildOnBase(ctx context.Context, builtin string, progress io.Writer) (hostdriver.Image, error) {
 	base, err := s.currentBase(ctx, progress)
 	if err != nil {
-		return hostdriver.Image{}, fmt.Errorf("building base, which it starts from: %w", err)
+		return hostdriver.Image{}, fmt.Errorf("it starts from the recipe of base, whatever --base-image says: %w", err)
 	}
 	in := ingredients{base: base.Digest}
 	if in.baseRoot, err = s.Root(in.base); err != nil {
@@ -61,8 +62,13 @@ func (s *Store) buildOnBase(ctx context.Context, builtin string, progress io.Wri
 }
 
 func (s *Store) currentBase(ctx context.Context, progress io.Writer) (hostdriver.Image, error) {
-	images, err := s.List(ctx)
+	// A daemon that has just started may be building it.
+	turn, err := s.lockBuilds(ctx, progress)
 	if err != nil {
+		return hostdriver.Image{}, err
+	}
+	images, err := s.List(ctx)
+	if err := errors.Join(err, turn.Close()); err != nil {
 		return hostdriver.Image{}, err
 	}
 	for _, image := range images {
@@ -73,7 +79,8 @@ func (s *Store) currentBase(ctx context.Context, progress io.Writer) (hostdriver
 	return s.Build(ctx, "base", progress)
 }
 
-// derive is run for a recipe on top of base. It works on a copy, since a write through a hard link would change base.
+// derive fills the image folder for a recipe on top of base.
+// It works on a copy, since a write through a hard link would change base.
 func (b *build) derive(ctx context.Context, builtin string, in ingredients) (string, record, error) {
 	r := record{Builtin: builtin, Recipe: b.recipe.digest()}
 	if err := os.MkdirAll(b.image(), 0o700); err != nil {

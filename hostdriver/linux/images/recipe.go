@@ -57,7 +57,7 @@ var recipes = map[string]recipe{
 		onBase: true,
 		// Without munkres, matplotlib's font tools would bring SciPy and Boost's headers.
 		packages: strings.Fields(`python3-numpy python3-pandas python3-matplotlib python3-munkres
-			python3-ipykernel python3-jupyter-client bash nodejs esbuild`),
+			python3-ipykernel python3-jupyter-client esbuild`),
 		kernels: true,
 		setup:   kernels.Setup,
 		room:    2 << 30,

@@ -25,7 +25,7 @@ class BashKernel(RelayKernel):
 
     def request(self, code: str) -> bytes:
         started = f"""builtin echo '{{"event": "started"}}' >&{self.events}"""
-        cell = shlex.quote(code.removeprefix("\ufeff").replace("\r\n", "\n"))
+        cell = shlex.quote(code)
         # What is sourced acts as a script does. The cell's input is empty, and it lacks the kernel's pipes.
         script = shlex.quote(f"builtin eval -- {cell} </dev/null")
         source = f"builtin source /dev/stdin <<<{script} 2>&{self.stderr} {self.stderr}>&- {self.events}>&-"

@@ -15,18 +15,20 @@ const patience = 100
 
 const { requests, heard } = workerData as Setup
 const main = parentPort as MessagePort
-const session = new Session()
-session.connectToMainThread()
 
 // The inspector ends whichever script runs or is next, so it is asked only while the main thread does not answer.
 async function interrupt(): Promise<void> {
   const before = Atomics.load(heard, 0)
   main.postMessage({})
   while (Atomics.wait(heard, 0, before, patience) === 'timed-out') {
+    // While it is connected, process.exit would announce a debugger.
+    const session = new Session()
+    session.connectToMainThread()
     const ended = new Promise((done) => session.post('Runtime.terminateExecution', done))
     // If the cell has yielded meanwhile, this is the script to end. The second is then heard.
     main.postMessage({})
     await ended
+    session.disconnect()
     main.postMessage({})
   }
 }
