@@ -1,8 +1,12 @@
 package hostdriver
 
 import (
+	"archive/tar"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"regexp"
 )
 
@@ -23,4 +27,36 @@ func CheckPackageNames(names []string) error {
 		}
 	}
 	return nil
+}
+
+// WritePackages writes a folder's files as a tar with no times, so that the same packages give the same bytes.
+func WritePackages(w io.Writer, dir string) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(w)
+	for _, entry := range entries {
+		if err := addPackage(archive, filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return archive.Close()
+}
+
+func addPackage(archive *tar.Writer, path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if err := archive.WriteHeader(&tar.Header{Name: info.Name(), Mode: 0o644, Size: info.Size()}); err != nil {
+		return err
+	}
+	_, err = io.Copy(archive, file)
+	return err
 }

@@ -34,9 +34,12 @@ func (s snapshots) Commit(ctx context.Context, id hostdriver.ID, image, digest s
 		return err
 	}
 	_, err = s.d.addUsersImage(ctx, origin.Snapshot, func(root string) (string, error) {
-		return digest, s.Read(ctx, id, image, func(layer hostdriver.Layer) error {
-			_, err := filetree.Copy(ctx, layer.Path, root, filetree.Options{Base: layer.ImagePath, Limits: filetree.Size{Bytes: hostdriver.CommitLimit(size)}})
-			return err
+		// Not read-only, since zfs-fuse then lists no attributes. The clone is thrown away.
+		return digest, s.lendRoot(ctx, id, image, "off", func(changed string) error {
+			return s.d.ImageFiles().Read(ctx, image, func(base string) error {
+				_, err := filetree.Copy(ctx, changed, root, filetree.Options{Base: base, Limits: filetree.Size{Bytes: hostdriver.CommitLimit(size)}})
+				return err
+			})
 		})
 	})
 	if err != nil {

@@ -46,11 +46,15 @@ func (d *Disks) lend(ctx context.Context, makeClone maker, work func(dataset, ro
 }
 
 func (s snapshots) ReadRoot(ctx context.Context, id hostdriver.ID, image string, read func(root string) error) error {
+	return s.lendRoot(ctx, id, image, "on", read)
+}
+
+func (s snapshots) lendRoot(ctx context.Context, id hostdriver.ID, image, readonly string, read func(root string) error) error {
 	if _, err := s.ofImage(ctx, id, image); err != nil {
 		return err
 	}
 	return s.d.lend(ctx, func(name string, settings properties) (has properties, err error) {
-		settings["readonly"] = "on"
+		settings["readonly"] = readonly
 		err = s.use(ctx, id, func(found snapshot) (err error) {
 			has, err = found.clone(name, settings)
 			return err

@@ -1,7 +1,6 @@
 package images
 
 import (
-	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
@@ -20,12 +19,13 @@ const namesFile = "names"
 
 // installFetched makes its folder the only repository.
 const installFetched = `set -e
+pkg repo "$PWD"
 mkdir conf
 printf 'fetched: { url: "file://%s", signature_type: "none", enabled: yes }\n' "$PWD" >conf/fetched.conf
 env ` + anyMinorVersion + ` ASSUME_ALWAYS_YES=yes HANDLE_RC_SCRIPTS=no PKG_CACHEDIR="$PWD/cache" xargs pkg --repo-conf-dir "$PWD/conf" install <` + namesFile + `
 rm -rf /var/db/pkg/repos/fetched /var/db/pkg/repo-fetched.*`
 
-// FetchPackages makes a repository of what the image lacks. It takes turns with builds.
+// FetchPackages gathers what the image lacks. It takes turns with builds.
 func (s *Store) FetchPackages(ctx context.Context, image string, packages []string, archive, progress io.Writer) (install string, err error) {
 	if err := hostdriver.CheckPackageNames(packages); err != nil {
 		return "", err
@@ -55,8 +55,7 @@ func (s *Store) FetchPackages(ctx context.Context, image string, packages []stri
 				return err
 			}
 		}
-		files := tar.NewWriter(archive)
-		return errors.Join(files.AddFS(os.DirFS(repository)), files.Close())
+		return hostdriver.WritePackages(archive, repository)
 	})
 	if err != nil {
 		return "", err
@@ -89,7 +88,7 @@ func (b *build) lacking(ctx context.Context, packages []string, installed map[st
 	return names, context.Cause(ctx)
 }
 
-// fillRepository leaves nothing but plain files in the repository.
+// fillRepository leaves the index to the sandbox, since its bytes differ each time.
 func (b *build) fillRepository(ctx context.Context, repository string, names []string, installed map[string]string) error {
 	b.say("fetching %s", strings.Join(names, ", "))
 	fetched := filepath.Join(b.Root, "fetched")
@@ -108,23 +107,13 @@ func (b *build) fillRepository(ctx context.Context, repository string, names []s
 			return err
 		}
 		// A file is NAME-VERSION.pkg or NAME-VERSION~HASH.pkg.
-		build, _, _ := strings.Cut(strings.TrimSuffix(entry.Name(), ".pkg"), "~")
-		if has[build] {
+		versioned, _, _ := strings.Cut(strings.TrimSuffix(entry.Name(), ".pkg"), "~")
+		if has[versioned] {
 			return nil
 		}
-		return os.Rename(path, filepath.Join(repository, build+".pkg"))
+		return os.Rename(path, filepath.Join(repository, versioned+".pkg"))
 	}); err != nil {
 		return err
 	}
-	if _, err := b.hostPkg(ctx, "repo", repository); err != nil {
-		return err
-	}
-	// Some versions of pkg add links under older names.
-	entries, err := os.ReadDir(repository)
-	for _, entry := range entries {
-		if !entry.Type().IsRegular() {
-			err = errors.Join(err, os.Remove(filepath.Join(repository, entry.Name())))
-		}
-	}
-	return errors.Join(err, os.WriteFile(filepath.Join(repository, namesFile), []byte(strings.Join(names, "\n")+"\n"), 0o644))
+	return os.WriteFile(filepath.Join(repository, namesFile), []byte(strings.Join(names, "\n")+"\n"), 0o644)
 }

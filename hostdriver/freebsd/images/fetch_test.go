@@ -39,7 +39,7 @@ func TestPackagesThatTheImageLacksBecomeAFlatRepository(t *testing.T) {
 	check(t, shell.Run())
 	conf, err := os.ReadFile(folder + "/conf/fetched.conf")
 	check(t, err)
-	if calls := h.calls(); len(calls) != 1 || !regexp.MustCompile(`^pkg --repo-conf-dir \S+/conf install nginx$`).MatchString(calls[0][0]) || !bytes.Contains(conf, []byte("file://"+folder)) {
+	if calls := h.calls(); len(calls) != 2 || !regexp.MustCompile(`^pkg --repo-conf-dir \S+/conf install nginx$`).MatchString(calls[1][0]) || !bytes.Contains(conf, []byte("file://"+folder)) {
 		t.Errorf("installing ran %q with %s", calls, conf)
 	}
 

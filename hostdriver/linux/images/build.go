@@ -237,8 +237,8 @@ func (s *Store) publish(image, name string, lock *os.File, progress io.Writer) e
 	if err := unix.Syncfs(int(lock.Fd())); err != nil {
 		return fmt.Errorf("syncing %s: %w", s.dir, err)
 	}
-	s.publishing.Lock()
-	defer s.publishing.Unlock()
+	s.naming.Lock()
+	defer s.naming.Unlock()
 	if !finished(entry) {
 		// A link whose image is gone may hold the name.
 		if err := os.RemoveAll(entry); err != nil {

@@ -18,57 +18,60 @@ import (
 )
 
 const (
-	// draftsFolder is for work that waits for no build. Each user holds a shared lock on it.
-	draftsFolder = ".drafts"
+	// draftPrefix marks the folder of work that waits for no build. It is locked while in use.
+	draftPrefix = ".draft-"
 	// spareRoom is what such work leaves free, since the sandboxes' disks grow into the same space.
 	spareRoom = 512 << 20
 )
 
 // withDraft lends a folder that is closed to other users.
 func (s *Store) withDraft(work func(draft string, lock *os.File) error) error {
-	drafts := filepath.Join(s.dir, draftsFolder)
-	if err := os.MkdirAll(drafts, 0o700); err != nil {
-		return err
+	s.naming.Lock()
+	draft, err := os.MkdirTemp(s.dir, draftPrefix)
+	var lock *os.File
+	if err == nil {
+		lock, err = tryLock(draft)
 	}
-	lock, err := os.Open(drafts)
-	if err != nil {
-		return err
+	s.naming.Unlock()
+	if err == nil {
+		defer func() { _, _ = os.RemoveAll(draft), lock.Close() }()
+		err = work(draft, lock)
 	}
-	defer func() { _ = lock.Close() }()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_SH); err != nil {
-		return fmt.Errorf("locking %s: %w", drafts, err)
-	}
-	draft, err := os.MkdirTemp(drafts, "")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(draft) }()
-	err = work(draft, lock)
 	if errors.Is(err, unix.ENOSPC) {
 		err = fmt.Errorf("%w: %s has no room; free some space (%w)", hostdriver.ErrFull, s.dir, err)
 	}
 	return err
 }
 
-// ClearDrafts removes what a crash left, unless a draft is in use.
+func tryLock(path string) (*os.File, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("locking %s: %w", path, err), dir.Close())
+	}
+	return dir, nil
+}
+
+// ClearDrafts removes the drafts that a crash left. Its first call also takes half-made and half-removed images, unless a build runs.
 func (s *Store) ClearDrafts() error {
-	drafts, err := os.Open(filepath.Join(s.dir, draftsFolder))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return err
+	var problems []error
+	s.cleared.Do(func() {
+		if lock, err := tryLock(s.dir); err == nil {
+			problems = append(problems, s.clearScratch(), lock.Close())
+		}
+	})
+	drafts, err := fs.Glob(os.DirFS(s.dir), draftPrefix+"*")
+	for _, name := range drafts {
+		s.naming.Lock()
+		lock, err := tryLock(filepath.Join(s.dir, name))
+		s.naming.Unlock()
+		if err == nil {
+			problems = append(problems, os.RemoveAll(lock.Name()), lock.Close())
+		}
 	}
-	defer func() { _ = drafts.Close() }()
-	if err := unix.Flock(int(drafts.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	names, err := drafts.Readdirnames(-1)
-	for _, name := range names {
-		err = errors.Join(err, os.RemoveAll(filepath.Join(drafts.Name(), name)))
-	}
-	return err
+	return errors.Join(append(problems, err)...)
 }
 
 // Derive makes an image of an overlay's upper folder on an image, whose files the two then share.

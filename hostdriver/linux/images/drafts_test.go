@@ -18,7 +18,7 @@ var derived = digestPrefix + strings.Repeat("d", 64)
 
 func wantNoDrafts(t *testing.T, s *Store) {
 	t.Helper()
-	if left, _ := os.ReadDir(filepath.Join(s.dir, draftsFolder)); len(left) > 0 {
+	if left, _ := filepath.Glob(filepath.Join(s.dir, ".*")); len(left) > 0 {
 		t.Errorf("%v are left", left)
 	}
 }
@@ -30,7 +30,8 @@ func TestDerivedImageIsClosedToOtherUsersAndItsDraftOutlastsUpkeep(t *testing.T)
 	must(t, err)
 	layer := hostdriver.Layer{Path: t.TempDir(), ImagePath: t.TempDir()}
 	write(t, filepath.Join(layer.Path, "program"), "")
-	write(t, filepath.Join(dir, draftsFolder, "crashed", "file"), "")
+	write(t, filepath.Join(dir, draftPrefix+"crashed", "file"), "")
+	write(t, filepath.Join(dir, scratchPrefix+"crashed", "file"), "")
 	must(t, s.Derive(t.Context(), derived, layer, 1<<20, s.ClearDrafts))
 	root, err := s.Root(derived)
 	must(t, err)

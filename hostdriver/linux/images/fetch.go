@@ -3,7 +3,6 @@
 package images
 
 import (
-	"archive/tar"
 	"bytes"
 	"context"
 	"errors"
@@ -93,8 +92,7 @@ func (s *Store) FetchPackages(ctx context.Context, image string, packages []stri
 				return err
 			}
 		}
-		files := tar.NewWriter(archive)
-		return errors.Join(files.AddFS(os.DirFS(f.debs())), files.Close())
+		return hostdriver.WritePackages(archive, f.debs())
 	})
 	if err != nil {
 		return "", err

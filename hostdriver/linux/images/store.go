@@ -57,8 +57,9 @@ func (r record) image(entry string) hostdriver.Image {
 // Store is one folder of images. Several processes may use it at once.
 type Store struct {
 	dir string
-	// publishing orders the images that appear without the build lock.
-	publishing sync.Mutex
+	// naming is held to publish an image, and from the making of a draft until it is locked.
+	naming  sync.Mutex
+	cleared sync.Once
 }
 
 var _ hostdriver.Images = (*Store)(nil)
