@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'node:test'
-import { Sandbox, all, create, e2b, isCurrent, output, share, testCurrent, unique } from './fixture.mjs'
+import { Sandbox, all, create, e2b, isCurrent, output, share, unique } from './fixture.mjs'
 
 let sandbox
 share((shared) => (sandbox = shared))
