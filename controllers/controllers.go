@@ -34,6 +34,8 @@ type Options struct {
 	Wakeups *Wakeups
 	// Secrets is what Host reads them through.
 	Secrets *Secrets
+	// LatestSnapshot is the resource version at which the store last took in a new Snapshot.
+	LatestSnapshot func() uint64
 	// PausedRetention is how long a sandbox stays paused before it is deleted. 0 is for ever.
 	PausedRetention time.Duration
 	// Step is told of each change that a crash could follow.
@@ -45,6 +47,7 @@ func Register(ctx context.Context, mgr manager.Manager, options Options) error {
 	events, host, wakeups := recorderOf(mgr), options.Host, options.Wakeups
 	sandboxes := &sandboxController{
 		client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events, secrets: options.Secrets, pausedRetention: options.PausedRetention,
+		snapshots: &snapshotLag{stored: options.LatestSnapshot},
 	}
 	templates := &templateController{client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events}
 	snapshots := &snapshotController{client: mgr.GetClient(), store: mgr.GetAPIReader(), host: host, events: events}

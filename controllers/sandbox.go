@@ -40,6 +40,7 @@ type sandboxController struct {
 	host            *reconcilers.Host
 	events          record.EventRecorder
 	secrets         *Secrets
+	snapshots       *snapshotLag
 	pausedRetention time.Duration
 }
 
@@ -58,7 +59,7 @@ func (c *sandboxController) register(ctx context.Context, mgr manager.Manager, w
 		For(&v1.Sandbox{}).
 		Watches(&v1.Template{}, handler.EnqueueRequestsFromMapFunc(waiting), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&v1.NetworkPolicy{}, handler.EnqueueRequestsFromMapFunc(waiting), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
-		Watches(&v1.Snapshot{}, handler.EnqueueRequestsFromMapFunc(needing)).
+		Watches(&v1.Snapshot{}, handler.EnqueueRequestsFromMapFunc(needing), builder.WithPredicates(predicate.NewPredicateFuncs(c.snapshots.note))).
 		WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(c.naming)).
 		WatchesRawSource(&wakeups.sandboxes).
 		WithOptions(controllerOptions(sandboxWorkers)).
@@ -199,6 +200,9 @@ func (c *sandboxController) expire(ctx context.Context, sandbox *v1.Sandbox) err
 
 // finalize writes status only if teardown fails, since each write costs the next create time.
 func (c *sandboxController) finalize(ctx context.Context, sandbox *v1.Sandbox) (reconcile.Result, error) {
+	if c.snapshots.mayHide(sandbox) {
+		return reconcile.Result{RequeueAfter: snapshotWait}, nil
+	}
 	if owed, err := owesSnapshot(ctx, c.client, c.host, sandbox); err != nil || owed {
 		return reconcile.Result{RequeueAfter: snapshotWait}, err
 	}

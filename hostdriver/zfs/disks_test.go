@@ -211,6 +211,8 @@ func TestABusyDiskIsDestroyedOnceItIsLetGo(t *testing.T) {
 	id, root := i.newDisk(t, image, 16*mebibyte)
 	held := must(os.Open(filepath.Join(root, "ballast")))(t)
 	must(server.Commands())(t)
+	// zfs-fuse never hears of a file that is closed after a forced unmount, so that waits.
+	release := must(server.HoldForced())(t)
 	done := make(chan error, 1)
 	go func() { done <- i.Destroy(t.Context(), id) }()
 	eventually(t, func() error {
@@ -220,6 +222,7 @@ func TestABusyDiskIsDestroyedOnceItIsLetGo(t *testing.T) {
 		return nil
 	})
 	_ = held.Close()
+	check(t, release())
 	check(t, <-done)
 	if ids := must(i.List(t.Context()))(t); len(ids) > 0 {
 		t.Errorf("%v is left", ids)

@@ -155,7 +155,9 @@ func Serve(ctx context.Context, config Config, out io.Writer) error {
 		greet(out, dir, endpoint)
 		return serveHTTP(ctx, listener, handler, served)
 	})
-	registered := controllers.Register(ctx, mgr, controllers.Options{Host: host, Wakeups: wakeups, Secrets: secrets, PausedRetention: config.PausedRetention, Step: step})
+	registered := controllers.Register(ctx, mgr, controllers.Options{
+		Host: host, Wakeups: wakeups, Secrets: secrets, LatestSnapshot: objects.LatestSnapshot, PausedRetention: config.PausedRetention, Step: step,
+	})
 	if err := errors.Join(registered, mgr.Add(host), mgr.Add(handler), mgr.Add(serve)); err != nil {
 		return err
 	}

@@ -145,7 +145,7 @@ func TestTemplatesGetTheSameRules(t *testing.T) {
 		t.Errorf("finalizers: %v", template.Finalizers)
 	}
 	f.refused(f.merge(template, `{"spec":{"resources":{"disk":"2GB"}}}`), "spec.resources.disk", "write 2Gi")
-	f.refused(f.merge(template, `{"spec":{"steps":[]}}`), "spec.steps")
+	f.refused(f.merge(template, `{"spec":{"steps":[{}]}}`), "spec.steps")
 }
 
 func TestTheFinalizerStaysUntilDeletionAndCausesNoWrites(t *testing.T) {

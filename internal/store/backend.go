@@ -30,9 +30,10 @@ type backend struct {
 	space      *space
 	namespaces *namespaceGate
 	collector  *collector
-	// secretWrites and policyWritten are the Store's.
-	secretWrites  *atomic.Uint64
-	policyWritten *atomic.Pointer[policyFollower]
+	// secretWrites, latestSnapshot and policyWritten are the Store's.
+	secretWrites   *atomic.Uint64
+	latestSnapshot *atomic.Uint64
+	policyWritten  *atomic.Pointer[policyFollower]
 
 	mu       sync.Mutex
 	destroys []func()

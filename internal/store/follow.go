@@ -3,7 +3,10 @@ package store
 import (
 	"context"
 	"path"
+	"strconv"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apiserver/pkg/endpoints/request"
@@ -11,7 +14,7 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 )
 
-const policyKindName = "NetworkPolicy"
+const policyKindName, snapshotKindName = "NetworkPolicy", "Snapshot"
 
 // policyFollower must not block. updated is nil unless the write is an update that succeeded.
 type policyFollower = func(key types.NamespacedName, updated *v1.NetworkPolicy)
@@ -36,4 +39,21 @@ func (g *guard) tell(ctx context.Context, key string, updated runtime.Object) {
 		policy = nil
 	}
 	(*written)(types.NamespacedName{Namespace: path.Base(path.Dir(key)), Name: path.Base(key)}, policy)
+}
+
+// LatestSnapshot is the resource version of the last write of a Snapshot that has yet to be looked at, or 0.
+// It rises before the writer is answered, so it tells whether a watch has caught up.
+func (s *Store) LatestSnapshot() uint64 { return s.latestSnapshot.Load() }
+
+func (g *guard) noteSnapshot(written metav1.Object) {
+	fields, ok := written.(*unstructured.Unstructured)
+	if !ok || g.kind.name != snapshotKindName || fields.Object["status"] != nil {
+		return
+	}
+	version, _ := strconv.ParseUint(written.GetResourceVersion(), 10, 64)
+	for latest := g.backend.latestSnapshot; ; {
+		if before := latest.Load(); before >= version || latest.CompareAndSwap(before, version) {
+			return
+		}
+	}
 }

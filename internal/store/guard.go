@@ -42,6 +42,7 @@ func (g *guard) Create(ctx context.Context, key string, object, out runtime.Obje
 	if err := g.Interface.Create(context.WithoutCancel(ctx), key, object, out, ttl); err != nil {
 		return err
 	}
+	g.noteSnapshot(out.(metav1.Object))
 	g.backend.collector.written(g.kind, out.(metav1.Object))
 	return nil
 }
@@ -67,6 +68,7 @@ func (g *guard) GuaranteedUpdate(
 		return err
 	}
 	g.tell(ctx, key, out)
+	g.noteSnapshot(out.(metav1.Object))
 	g.backend.collector.written(g.kind, out.(metav1.Object))
 	return nil
 }

@@ -67,8 +67,9 @@ type Store struct {
 	transport  *transport
 	kubeconfig []byte
 
-	secretWrites  atomic.Uint64
-	policyWritten atomic.Pointer[policyFollower]
+	secretWrites   atomic.Uint64
+	latestSnapshot atomic.Uint64
+	policyWritten  atomic.Pointer[policyFollower]
 
 	closers   []func() // run last to first
 	closeOnce sync.Once
@@ -147,7 +148,7 @@ func (s *Store) open(ctx context.Context, options Options, tuning tuning) error 
 	s.onClose(collector.queue.ShutDown)
 	backend := &backend{
 		database: s.database, secrets: secrets, space: s.space, namespaces: &namespaceGate{objects: objects}, collector: collector,
-		secretWrites: &s.secretWrites, policyWritten: &s.policyWritten,
+		secretWrites: &s.secretWrites, latestSnapshot: &s.latestSnapshot, policyWritten: &s.policyWritten,
 	}
 	server, err := newServer(serverOptions{
 		backend: backend, crds: crds, self: self, token: credentials.token, address: dialAddress(listener),

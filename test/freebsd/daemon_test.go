@@ -91,7 +91,7 @@ func (m *machine) purge() {
 	}
 }
 
-var base = &v1.Template{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "base"}, Spec: v1.TemplateSpec{Source: v1.TemplateSource{Builtin: "base"}}}
+var base = &v1.Template{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "base", UID: "base"}, Spec: v1.TemplateSpec{Source: v1.TemplateSource{Builtin: "base"}}}
 
 func onlyBase(string, string) (*v1.Template, error) { return base, nil }
 

@@ -2,6 +2,9 @@
 # Stands in for zfs, because zfs-fuse lacks the `list -Hp -o COLUMNS NAME` with which go-zfs ends each change.
 # It also answers for two things that only OpenZFS has. It notes each command line, and passes every other one through.
 printf '%s\0' "$@" '' >>"$ZFSFUSE_LOG"
+case "$*" in
+destroy*' -f '*) while [ -e "$ZFSFUSE_LOG.hold" ]; do sleep 0.02; done ;;
+esac
 case "$1 $2 $3" in
 'list -Hp -o') ;;
 # zfs-fuse has no .zfs folder to disable.

@@ -125,6 +125,12 @@ func (s *Server) Commands() ([][]string, error) {
 	return commands, os.Remove(s.log())
 }
 
+// HoldForced has each zfs destroy -f wait until release is called.
+func (s *Server) HoldForced() (release func() error, err error) {
+	mark := s.log() + ".hold"
+	return func() error { return os.Remove(mark) }, os.WriteFile(mark, nil, 0o600)
+}
+
 // Pool is a pool in a sparse file. Its top is not mounted.
 type Pool struct {
 	Name, File string
@@ -157,7 +163,7 @@ func (p Pool) Destroy() error {
 // Run runs a tool, and returns its trimmed output.
 func Run(command ...string) (string, error) {
 	if command[0] == "zpool" {
-		command = append([]string{"flock", "--close", os.Getenv(lockVariable)}, command...)
+		command = append([]string{"flock", "--close", os.Getenv(lockVariable), "timeout", "-s", "KILL", "60"}, command...)
 	}
 	out, err := exec.Command(command[0], command[1:]...).CombinedOutput()
 	if err != nil {
