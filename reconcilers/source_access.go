@@ -30,9 +30,7 @@ type SourceOptions struct {
 
 // sourceAccess is what the daemon may use on a namespace's word. The Secret's name may be empty.
 func (h *Host) sourceAccess(ctx context.Context, namespace, secret string) (access oci.Access, err error) {
-	if namespace != v1.BuiltinNamespace {
-		access.Closed = h.closedToTenants
-	}
+	access.Closed = h.ClosedTo(namespace)
 	if secret == "" {
 		return access, nil
 	}
@@ -46,6 +44,14 @@ func (h *Host) sourceAccess(ctx context.Context, namespace, secret string) (acce
 		return access, failure
 	}
 	return access, nil
+}
+
+// ClosedTo returns what says why the daemon may not dial an address for a namespace, or nil if nothing is closed.
+func (h *Host) ClosedTo(namespace string) func(netip.Addr) string {
+	if namespace == v1.BuiltinNamespace {
+		return nil
+	}
+	return h.closedToTenants
 }
 
 // closedToTenants keeps the daemon from going where the tenant's own sandboxes could not.

@@ -59,7 +59,7 @@ running when it stops, and the next start adopts them.`,
 	flags.StringVar(&config.Network.OpenRanges, "open-ranges", "", "the private `CIDRs` that sandboxes may reach, with commas between them")
 	flags.StringVar(&config.Network.PublishPorts, "publish-ports", "", "the `range` of the host's ports on which sandboxes' ports may be published, such as 20000-29999")
 	flags.DurationVar(&config.PausedRetention, "paused-retention", 0, "delete a sandbox that has been paused for this `long`, such as 720h; 0 keeps it for ever")
-	flags.StringVar(&config.Sources.Ranges, "source-ranges", "", "the private or loopback `CIDRs` from which templates outside the namespace default may fetch images and archives")
+	flags.StringVar(&config.Sources.Ranges, "source-ranges", "", "the private or loopback `CIDRs` from which namespaces other than default may fetch images, archives and commits")
 	baseImageFlag(cmd, &config.Sources.BaseImage)
 	coldFlags(cmd, &config.Cold)
 	signatureFlags(cmd, &config.Signing)

@@ -86,6 +86,8 @@ func (l *Layers) add(u *unpacker, header *tar.Header) error {
 		}
 		header.Linkname = strings.Join(target, "/")
 	}
+	// No other tool would take it for holes.
+	delete(header.PAXRecords, sparseRecord)
 	if l.Adjust != nil {
 		l.Adjust(header)
 	}

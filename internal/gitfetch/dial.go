@@ -17,12 +17,13 @@ type line struct {
 	// ctx ends the connections. Its cause says why.
 	ctx      context.Context
 	cut      context.CancelCauseFunc
+	closed   func(netip.Addr) string
 	limit    int64
 	received atomic.Int64
 }
 
 func (l *line) dial(_ context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: dialTimeout, Control: checkDial}).DialContext(l.ctx, network, address)
+	conn, err := (&net.Dialer{Timeout: dialTimeout, Control: l.check}).DialContext(l.ctx, network, address)
 	if err != nil {
 		return nil, fmt.Errorf("%w: check spec.url, and that the server runs", err)
 	}
@@ -30,13 +31,21 @@ func (l *line) dial(_ context.Context, network, address string) (net.Conn, error
 	return countedConn{conn, l}, nil
 }
 
-// checkDial sees the address that a name led to.
-func checkDial(_, address string, _ syscall.RawConn) error {
+// check sees the address that a name led to.
+func (l *line) check(_, address string, _ syscall.RawConn) error {
 	to, err := netip.ParseAddrPort(address)
 	if err != nil {
 		return err
 	}
-	return checkAddress(to.Addr())
+	if err := checkAddress(to.Addr()); err != nil || l.closed == nil {
+		return err
+	}
+	if why := l.closed(to.Addr().Unmap()); why != "" {
+		// As the cause, it is shown without the advice for a server that is down.
+		l.cut(fmt.Errorf("the address %s %s", to.Addr(), why))
+		return context.Cause(l.ctx)
+	}
+	return nil
 }
 
 type countedConn struct {

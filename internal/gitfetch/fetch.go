@@ -73,7 +73,7 @@ func (r Remote) exchange(ctx context.Context, credentials Credentials, patience 
 ) error {
 	ctx, stop := context.WithTimeoutCause(ctx, patience, fmt.Errorf("%s did not finish within %v: check the server", r.url.Host, patience))
 	defer stop()
-	over := &line{limit: limit}
+	over := &line{limit: limit, closed: r.Closed}
 	over.ctx, over.cut = context.WithCancelCause(ctx)
 	defer over.cut(nil)
 

@@ -32,7 +32,11 @@ var (
 )
 
 // Remote is a repository's URL that has been checked.
-type Remote struct{ url *url.URL }
+type Remote struct {
+	url *url.URL
+	// Closed, if set, says why an address may not be dialled, or nothing.
+	Closed func(netip.Addr) string
+}
 
 // ParseRemote does not use the network. It never quotes the URL, which may hold a password.
 func ParseRemote(text string) (Remote, error) {
@@ -67,7 +71,7 @@ func ParseRemote(text string) (Remote, error) {
 	if parsed.Scheme != "ssh" {
 		parsed.Path = strings.TrimRight(parsed.Path, "/")
 	}
-	return Remote{parsed}, nil
+	return Remote{url: parsed}, nil
 }
 
 // checkAddress keeps requests away from where a cloud hands its machines their credentials.

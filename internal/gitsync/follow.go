@@ -156,6 +156,7 @@ func (s *Syncer) download(ctx context.Context, from origin, credentials gitfetch
 	if err := errors.Join(badURL, badPath); err != nil {
 		return nil, err
 	}
+	remote.Closed = s.ClosedTo(from.namespace)
 	hash, err := remote.Resolve(ctx, credentials, from.ref)
 	if err != nil || known != nil && known.commit == hash && s.holdsUploads(ctx, from.namespace, known) {
 		return known, err

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/netip"
 	"strings"
 	"sync"
 	"time"
@@ -36,6 +37,8 @@ type Options struct {
 	Store  client.Reader
 	// Uploads takes the files of copy steps.
 	Uploads Uploads
+	// ClosedTo gives a namespace's gitfetch.Remote.Closed.
+	ClosedTo func(namespace string) func(netip.Addr) string
 	// Wake asks for a pass over a source whose fetch has ended.
 	Wake func(types.NamespacedName)
 }

@@ -29,7 +29,7 @@ func (p *pass) leavers(to *revision, claims map[objectKey]string) (leavers []lea
 		record, live, spec, next := p.records[key], p.live[key], p.source.Spec, leaver{key: key}
 		switch {
 		case wanted[key]:
-			staying = true
+			staying = staying || key.kind != "GitSource" || key.name != p.source.Name
 			continue
 		case live == nil || live.GetUID() != record.UID || live.GetDeletionTimestamp() != nil:
 		case claims[key] != "" || record.Health == v1.HealthKept && live.GetLabels()[v1.GitSourceLabel] != p.source.Name:

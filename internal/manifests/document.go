@@ -1,6 +1,8 @@
 package manifests
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"regexp"
@@ -17,7 +19,11 @@ import (
 const maxNesting = 64
 
 var (
-	separator  = regexp.MustCompile(`(?m)^---(?:[ \t\r]|$)`)
+	separator = regexp.MustCompile(`(?m)^---(?:[ \t]|$)`)
+	// comment is one that kubectl takes, and YAML only after a space.
+	comment = regexp.MustCompile(`(?m)^---#`)
+	// lineStarts gives lines one ending, and drops the byte-order marks of files that were joined.
+	lineStarts = regexp.MustCompile(`(?:\r\n?|\n)\x{FEFF}?`)
 	lineInText = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?`)
 )
 
@@ -71,7 +77,8 @@ func (r *reader) readDocuments(name string) (documents []document, err error) {
 	if err != nil {
 		return nil, err
 	}
-	text, from, lines := decode(content), 0, 0
+	text := comment.ReplaceAllString(lineStarts.ReplaceAllString(decode(content), "\n"), "--- #")
+	from, lines := 0, 0
 	for _, next := range append(separator.FindAllStringIndex(text, -1), []int{len(text)}) {
 		part := text[from:next[0]]
 		found := document{file: name, linesBefore: lines}
@@ -87,9 +94,17 @@ func (r *reader) readDocuments(name string) (documents []document, err error) {
 
 func (r *reader) parse(d *document, text []byte) error {
 	var whole yamlnodes.Node
-	err := yamlnodes.Unmarshal(text, &whole)
+	decoder := yamlnodes.NewDecoder(bytes.NewReader(text))
+	err := decoder.Decode(&whole)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
 	if err == nil && len(whole.Content) > 0 {
 		d.root = whole.Content[0]
+		// To pass over the rest would prune what it declares.
+		if !errors.Is(decoder.Decode(new(yamlnodes.Node)), io.EOF) {
+			return d.errorAt(d.root.Line, "more follows the end of this object: put a line of --- between two objects, and check their indentation")
+		}
 		if err := r.check(d, d.root, 0, false); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package manifests
 
 import (
 	"context"
+	_ "embed"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -28,6 +29,9 @@ var (
 	quotedName = regexp.MustCompile(`unknown field "([^"]+)"`)
 )
 
+//go:embed references.yaml
+var nameReferences []byte
+
 // gathering collects the files that a kustomization names, which are all that kustomize gets to see.
 type gathering struct {
 	*reader
@@ -48,6 +52,9 @@ func (r *reader) kustomizationIn(folder string) string {
 func (r *reader) kustomize(ctx context.Context, folder string) (objects []*Object, err error) {
 	g := &gathering{reader: r, content: map[string][]byte{}}
 	top, err := g.addKustomization(r.kustomizationIn(folder))
+	if err == nil {
+		err = g.addNameReferences(top)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +73,19 @@ func (r *reader) kustomize(ctx context.Context, folder string) (objects []*Objec
 		objects = append(objects, found...)
 	}
 	return objects, nil
+}
+
+// addNameReferences has a prefix or a generated name reach the fields that name its object.
+func (g *gathering) addNameReferences(top document) (err error) {
+	const name = ".coppice-references.yaml"
+	var k types.Kustomization
+	if err := k.Unmarshal(g.content[top.file]); err != nil {
+		return err
+	}
+	k.Configurations = append(k.Configurations, name)
+	g.content[path.Join(path.Dir(top.file), name)] = nameReferences
+	g.content[top.file], err = json.Marshal(k)
+	return err
 }
 
 // trace leaves the top kustomization as the source of an object that was generated.

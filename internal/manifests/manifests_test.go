@@ -58,6 +58,7 @@ func TestAFileGivesTheSameObjectsAndLinesHoweverItWasSaved(t *testing.T) {
 	want := ""
 	for _, text := range []string{
 		plain, "\ufeff" + plain, strings.ReplaceAll(plain, "\n", " \r\n"), strings.TrimSpace(plain), plain + "---\n",
+		strings.ReplaceAll(plain, "\n", "\r"), strings.ReplaceAll(plain, "---\n", "---\n\ufeff"), strings.ReplaceAll(plain, "--- #", "---#"),
 		"\xff\xfe" + strings.Join(strings.Split(plain, ""), "\x00") + "\x00",
 	} {
 		objects := mustRead(t, ".", files{"sub/Two.YML": text, ".github/ci.yml": "on: push", "README.md": "apiVersion", "empty.yaml": "# none"})
@@ -82,6 +83,9 @@ func TestAMistakeNamesItsFileAndLine(t *testing.T) {
 	for want, content := range map[string]files{
 		"a.yaml:14: this is not valid YAML":             {"a.yaml": sandbox("a") + "---\napiVersion: v1\nkind: Secret\nmetadata: a: b\n"},
 		`a.yaml:11: "apiVersion" is already set on`:     {"a.yaml": sandbox("a") + sandbox("b")},
+		"a.yaml:1: more follows":                        {"a.yaml": sandbox("a") + "...\n" + sandbox("b")},
+		"b.yaml:1: more follows":                        {"b.yaml": "  apiVersion: v1\n  kind: Secret\n  metadata: {name: a}\n" + sandbox("b")},
+		"a.json:1: more follows":                        {"a.json": strings.Repeat(`{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}}`+"\n", 2)},
 		"b.yaml:1: this is not an object":               {"a.yaml": sandbox("a"), "b.yaml": "colour: red"},
 		"a.yaml:4: the Sandbox needs metadata.name":     {"a.yaml": sandbox("7")},
 		"a.yaml:5: the Secret needs metadata.name":      {"a.yaml": "apiVersion: v1\nkind: List\nitems:\n- {apiVersion: v1, kind: Secret, metadata: {name: a}}\n- {apiVersion: v1, kind: Secret}"},
@@ -136,4 +140,22 @@ func TestAnOverlayIsBuiltAndItsObjectsAreTracedToTheirFiles(t *testing.T) {
 	wantStart(t, objects[0].Errorf("spec.env[A]", ""), "base/my sandbox.yaml:7:")
 	wantStart(t, objects[0].Errorf("spec.env[B]", ""), "prod/p.yaml:6:")
 	wantStart(t, objects[2].Errorf("data", ""), "prod/kustomization.yaml:1:")
+}
+
+func TestARenamedObjectKeepsItsReferrers(t *testing.T) {
+	object := func(kind, name, spec string) string {
+		return fmt.Sprintf("---\n{apiVersion: coppice.dev/v1, kind: %s, metadata: {name: %s}, spec: %s}\n", kind, name, spec)
+	}
+	objects := mustRead(t, "prod", files{
+		"base/kustomization.yaml": "resources: [all.yaml]\nsecretGenerator: [{name: login, literals: [k=v]}]",
+		"base/all.yaml": object("Template", "t", "{source: {image: app, pullSecret: login}}") + object("Volume", "v", "{source: {template: base}}") +
+			object("Schedule", "s", "{sandbox: {template: t, volumes: [{name: v}, {name: other}]}}"),
+		"prod/kustomization.yaml": "resources: [../base]\nnamePrefix: prod-",
+	})
+	got, _ := json.Marshal([]any{objects[0].Object["spec"], objects[1].Object["spec"], objects[2].Object["spec"]})
+	want := `[{"source":{"image":"app","pullSecret":"` + objects[3].GetName() + `"}},{"source":{"template":"base"}},` +
+		`{"sandbox":{"template":"prod-t","volumes":[{"name":"prod-v"},{"name":"other"}]}}]`
+	if string(got) != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
 }

@@ -174,4 +174,6 @@ func TestAKustomizationMayDeclareItsOwnSource(t *testing.T) {
 	f.refused(source, "base/p.yaml:9: NetworkPolicy/prod-p")
 	f.commit(files{"base/p.yaml": policy("p"), "base/kustomization.yaml": "namespace: default\nresources: [p.yaml]"})
 	f.refused(source, "only in its own namespace")
+	f.commit(files{"prod/kustomization.yaml": "namePrefix: prod-\nresources: [self.yaml]"})
+	f.refused(source, "would prune NetworkPolicy/prod-p")
 }

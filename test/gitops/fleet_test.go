@@ -19,7 +19,9 @@ import (
 
 var daemon *harness.Daemon
 
-func TestMain(m *testing.M) { harness.Main(m, harness.Options{}, &daemon) }
+func TestMain(m *testing.M) {
+	harness.Main(m, harness.Options{Flags: []string{"--source-ranges", "127.0.0.1"}}, &daemon)
+}
 
 // fleet is a repository that anyone may read, and a namespace for its objects.
 type fleet struct {

@@ -91,3 +91,8 @@ func TestASignedPushSyncsOverSSH(t *testing.T) {
 		daemon.Await(t, source, "has the commit", func() bool { return source.Status.Commit == hash })
 	}
 }
+
+func TestOutsideDefaultTheHostsOtherAddressesAreClosed(t *testing.T) {
+	f := newFleet(t)
+	f.refused(f.follow("near", v1.GitSourceSpec{URL: "http://127.0.0.2:1/fleet.git"}), "127.0.0.2", "--source-ranges")
+}
