@@ -101,7 +101,8 @@ func measureRollouts(ctx context.Context, d *harness.Daemon) ([]figure, error) {
 		for i, sinceReady := 0, -1; sinceReady < createsAround; i++ {
 			if i == mostRolloutCreates {
 				return nil, errors.New("the rollout did not end")
-			} else if i == createsAround {
+			}
+			if i == createsAround {
 				go func() { applied <- applyTemplate(ctx, d, template, version(n)) }()
 			}
 			select {

@@ -121,6 +121,9 @@ func (c *templateController) Reconcile(ctx context.Context, request reconcile.Re
 
 	state, err := c.host.ReconcileTemplate(&template, templateLookup(ctx, c.client))
 	outcome := verdict{ready: state.Current, reason: v1.ReasonBuilt, message: "sandboxes can start from it", err: err}
+	if template.Spec.Revision != "" {
+		outcome.message = "sandboxes start from the revision that it is rolled back to, and no change is built until spec.revision is removed"
+	}
 	if errors.Is(err, reconcilers.ErrNotBuilt) {
 		outcome = verdict{reason: v1.ReasonNotBuilt, message: reconcilers.ErrNotBuilt.Error()}
 	}

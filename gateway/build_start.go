@@ -113,7 +113,8 @@ func checkBuildable(template *v1.Template) *apiError {
 
 func (r recipe) applyTo(template *v1.Template, ticket buildTicket) {
 	spec := &template.Spec
-	if spec.Start == "" && spec.Ready == "" && (r.start != "" || r.ready != "") {
+	inherits := r.parent != nil && r.parent.Name != spec.Source.Template && (hasCommands(&r.parent.Spec) || len(r.parent.Spec.Kernels) > 0)
+	if inherits || !hasCommands(spec) && (r.start != "" || r.ready != "") {
 		// These run in each new instance, and without a pool every create would wait for them.
 		spec.Warm = max(spec.Warm, 1)
 	}
@@ -129,6 +130,8 @@ func (r recipe) applyTo(template *v1.Template, ticket buildTicket) {
 		spec.Resources.Disk = least
 	}
 }
+
+func hasCommands(spec *v1.TemplateSpec) bool { return spec.Start != "" || spec.Ready != "" }
 
 // diskOf is the limit that the spec's sandboxes get.
 func (r recipe) diskOf(spec *v1.TemplateSpec) resource.Quantity {

@@ -147,7 +147,7 @@ func (h *Host) load(ctx context.Context) error {
 	for _, c := range claims {
 		h.remember(&sandbox{claim: c, unsettled: make(chan struct{})})
 	}
-	return errors.Join(h.loadRules(ctx), h.images.load(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx), h.loadTemplates(ctx))
+	return errors.Join(h.loadRules(ctx), h.loadSnapshots(ctx), h.loadVolumes(ctx), h.loadCold(ctx), h.loadTemplates(ctx), h.images.load(ctx))
 }
 
 // Builtins names the templates that ship with this host's driver.

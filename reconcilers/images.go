@@ -41,8 +41,10 @@ func (b *imageBuilds) load(ctx context.Context) error {
 	for _, name := range b.host.Builtins() {
 		b.builtins[name] = &builtinImage{}
 	}
+	// Of several earlier images, the one that served last goes on until there is a current one.
 	for _, image := range images {
-		if known := b.builtins[image.Builtin]; known != nil && !known.image.Current {
+		known := b.builtins[image.Builtin]
+		if known != nil && !known.image.Current && (image.Current || known.image.Digest == "" || b.host.servedLast(image)) {
 			known.image = image
 		}
 	}
@@ -65,9 +67,23 @@ func (b *imageBuilds) get(builtin string) (string, error) {
 		return "", &Failure{Reason: v1.ReasonBuilding,
 			Message: fmt.Sprintf("the built-in %q is being built, which takes a few minutes: the daemon's log shows progress", builtin)}
 	}
-	failure := stalled(v1.ReasonBuildFailed, "building %q failed: %v; mend the cause, then restart the daemon or wait for the next try", builtin, state.failure)
-	failure.RetryAfter = time.Until(state.retryAt)
-	return "", failure
+	return "", state.failed(builtin)
+}
+
+func (s *builtinImage) failed(builtin string) *Failure {
+	failure := stalled(v1.ReasonBuildFailed, "building %q failed: %v; mend the cause, then restart the daemon or wait for the next try", builtin, s.failure)
+	failure.RetryAfter = time.Until(s.retryAt)
+	return failure
+}
+
+// outdated says why a built-in's earlier image still serves, if its last build failed.
+func (b *imageBuilds) outdated(builtin string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if state := b.builtins[builtin]; state != nil && state.failure != nil && state.image.Digest != "" {
+		return state.failed(builtin)
+	}
+	return nil
 }
 
 // begun reports whether a built-in has an image, or has been asked for.

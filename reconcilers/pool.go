@@ -123,6 +123,10 @@ func (h *Host) take(ctx context.Context, key poolKey, from origin) *instance {
 		h.adjust(p)
 	}
 	h.mu.Unlock()
+	if taken != nil && !stillServes(ctx, taken) {
+		h.discardWarm(taken)
+		return nil
+	}
 	if taken != nil && !h.relieve(ctx, taken) {
 		h.discard(taken.id)
 		return nil

@@ -12,8 +12,8 @@ import (
 	"coppice.dev/coppice/internal/agentapi"
 )
 
-// adoptedServicePatience spares a sandbox whose service is up a status that says otherwise.
-const adoptedServicePatience = time.Second
+// settledServicePatience is for the word of an agent whose service should be up already.
+const settledServicePatience = time.Second
 
 // serviceFailure is the agent's word that a template's start command, ready command or kernels failed.
 type serviceFailure struct {
@@ -42,6 +42,20 @@ func bringUp(ctx context.Context, running *instance, service *agentapi.Service) 
 	return nil
 }
 
+// stillServes reports whether a warm instance's service has lasted. Without a ready command, nothing was promised.
+func stillServes(ctx context.Context, warm *instance) bool {
+	if !warm.startup.service.up {
+		return true
+	}
+	if defaults := warm.origin.revision.Defaults.unpack(); defaults.Start == "" || defaults.Ready == "" {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, settledServicePatience)
+	defer cancel()
+	var result agentapi.ServiceResult
+	return awaitAgent(ctx, warm, agentapi.ServicePath, &result) == nil && !result.Lapsed
+}
+
 // serviceState is an instance's service. The work lock guards it.
 type serviceState struct {
 	up       bool
@@ -63,7 +77,7 @@ func (h *Host) convergeService(s *sandbox, running *instance) error {
 		if running.adopted {
 			select {
 			case <-state.starting.done:
-			case <-time.After(adoptedServicePatience):
+			case <-time.After(settledServicePatience):
 			}
 		}
 	}

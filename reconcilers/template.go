@@ -71,9 +71,10 @@ func (h *Host) ReconcileTemplate(object *v1.Template, lookup TemplateLookup) (Te
 		return state, classify(err)
 	}
 	var poolErr error
-	state.Revision, state.Current = &serving, t.standing.problem == nil
+	outdated := h.images.outdated(object.Spec.Source.Builtin)
+	state.Revision, state.Current = &serving, t.standing.problem == nil && outdated == nil
 	state.Warm, poolErr = h.keepPool(t.pool(), t.poolSpec(serving))
-	return state, classify(errors.Join(err, poolErr))
+	return state, classify(errors.Join(err, outdated, poolErr))
 }
 
 // TemplateReported ends a build whose success status now shows, so that whoever follows its log finds the revision there.
@@ -157,6 +158,18 @@ func (h *Host) loadTemplates(ctx context.Context) error {
 		h.templates.byUID[record.UID] = t
 	}
 	return errors.Join(err, h.loadResults(ctx, present), h.loadUploads())
+}
+
+// servedLast reports whether a built-in's own Template has this image for new sandboxes.
+func (h *Host) servedLast(image hostdriver.Image) bool {
+	h.templates.mu.Lock()
+	defer h.templates.mu.Unlock()
+	for _, t := range h.templates.byUID {
+		if kept := t.withID(t.record.Serving); kept != nil && t.record.Namespace == v1.BuiltinNamespace && t.record.Name == image.Builtin {
+			return kept.Revision.Image == image.Digest
+		}
+	}
+	return false
 }
 
 // templateOf needs the templates' lock, as do all methods of a template.

@@ -90,7 +90,8 @@ func (t *template) keep(revision Revision) *keptRevision {
 	kept := t.revisionWhere(func(kept *keptRevision) bool { return kept.Revision == revision })
 	if kept == nil {
 		kept = &keptRevision{Digest: revision.Digest(), Revision: revision, CreatedAt: time.Now().UTC().Truncate(time.Second)}
-	} else if kept == t.record.Revisions[0] {
+	}
+	if slices.Index(t.record.Revisions, kept) == 0 {
 		return kept
 	}
 	others := slices.DeleteFunc(t.record.Revisions, func(other *keptRevision) bool { return other == kept })

@@ -10,5 +10,5 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return guest.Serve(listener, jobs)
+	return guest.Serve(listener, jobs, container.KeepRunFolders)
 }

@@ -1,19 +1,24 @@
 package admission
 
 import (
+	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	v1 "coppice.dev/coppice/apis/v1"
 )
 
-func admitTemplate(path *field.Path, spec, _ map[string]any) field.ErrorList {
+func admitTemplate(path *field.Path, spec, before map[string]any) field.ErrorList {
 	problems := slices.Concat(
 		checkResources(path.Child("resources"), child(spec, "resources")),
 		checkStartup(path, spec),
 		checkSource(path.Child("source"), child(spec, "source")),
 		checkNoNUL(path, spec, "start", "ready"),
+		checkTaggedBuild(path, spec, before),
 	)
 	steps, _ := spec["steps"].([]any)
 	for i, step := range steps {
@@ -25,6 +30,25 @@ func admitTemplate(path *field.Path, spec, _ map[string]any) field.ErrorList {
 		problems = append(problems, invalid(path.Child("maxWarm"), most, "is below warm: raise it, or leave it out for a pool of one size"))
 	}
 	return problems
+}
+
+// checkTaggedBuild keeps an edit from giving a release's tag other files, since a tag follows its build's id.
+func checkTaggedBuild(path *field.Path, spec, before map[string]any) field.ErrorList {
+	id, _ := spec["buildID"].(string)
+	changed := slices.ContainsFunc([]string{"source", "steps", "start", "ready", "kernels"}, func(name string) bool {
+		return !reflect.DeepEqual(spec[name], before[name])
+	})
+	tags, _ := before["tags"].([]any)
+	kept, _ := spec["tags"].([]any)
+	for _, entry := range tags {
+		tag, _ := entry.(map[string]any)
+		stays := slices.ContainsFunc(kept, func(other any) bool { return reflect.DeepEqual(other, entry) })
+		if changed && stays && before["buildID"] == id && tag["build"] == id && tag["name"] != v1.DefaultTag {
+			return field.ErrorList{field.Forbidden(path.Child("buildID"), fmt.Sprintf(
+				"the tag %v names this build, and would get other files: build again, or set that tag's build to its digest, which `coppice template revisions` lists", tag["name"]))}
+		}
+	}
+	return nil
 }
 
 func checkSource(path *field.Path, source map[string]any) (problems field.ErrorList) {

@@ -67,4 +67,6 @@ type ServiceResult struct {
 	Error string `json:"error,omitempty"`
 	// Output is the end of what the failing command printed, of at most MaxCommandOutputBytes.
 	Output []byte `json:"output,omitempty"`
+	// Lapsed is set once Start has failed, even long after it was ready.
+	Lapsed bool `json:"lapsed,omitempty"`
 }

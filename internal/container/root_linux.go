@@ -30,7 +30,7 @@ func enterRoot(boot Boot) error {
 		}
 	}
 	makeUsualFolders()
-	covered := runFolders()
+	coveredRun, _ = os.OpenRoot("/run")
 	if err := mountMemoryFilesystems(boot.SharedMemory); err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func enterRoot(boot Boot) error {
 	if err := maskKernelFiles(); err != nil {
 		return err
 	}
-	remakeRunFolders(covered)
+	remakeRunFolders()
 	return renewBootID()
 }
 

@@ -102,6 +102,8 @@ func TestPackAsDockerFlattensMatchesAndFollowsANamedLink(t *testing.T) {
 		"src/[sx]*":     "src/[sx]*/|src/[sx]*/y.py|src/[sx]*/z.c|src/[sx]*/x.py",
 		"b.txt,[id].js": "b.txt [id].js/b.txt|b.txt [id].js/[id].js",
 		"a.txt,c.txt":   `error: "c.txt" matches no file`,
+		"a.txt,c.txt*":  "a.txt",
+		"c.*,d.*":       "error: matches no file",
 		"src/out":       "error: inside the context",
 		"../a.txt":      "error: outside the context",
 	} {

@@ -16,12 +16,22 @@ const maxFromBytes = 1024
 func (f *Folder) PackAsDocker(ctx context.Context, sources []string) (*Upload, []string, error) {
 	p := &packer{Folder: f, ctx: ctx}
 	var matches []string
+	var unmatched error
 	for _, source := range sources {
 		found, err := p.glob(source)
 		if err != nil {
 			return nil, nil, err
 		}
+		if len(found) == 0 {
+			// A pattern beside other sources is how a Dockerfile names a file that may be missing.
+			if unmatched = p.nothingMatches(source); !strings.ContainsAny(source, "*?[") {
+				return nil, nil, unmatched
+			}
+		}
 		matches = append(matches, found...)
+	}
+	if len(matches) == 0 {
+		return nil, nil, unmatched
 	}
 	// Several matches share one folder in the tar. Its name is what the build's log shows.
 	from := path.Clean("./" + strings.Join(sources, " "))
@@ -76,9 +86,6 @@ func (p *packer) glob(source string) (kept []string, err error) {
 		if !ignored {
 			kept = append(kept, match)
 		}
-	}
-	if len(kept) == 0 {
-		return nil, p.nothingMatches(source)
 	}
 	return kept, nil
 }

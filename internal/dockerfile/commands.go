@@ -12,6 +12,9 @@ import (
 	v1 "coppice.dev/coppice/apis/v1"
 )
 
+// onlyInherited are the variables that bash takes from its environment, and lets no script set.
+var onlyInherited = []string{"UID", "EUID", "GROUPS"}
+
 // A command is text for the login shell, or else a program and its arguments.
 type command struct {
 	text string
@@ -55,10 +58,18 @@ func (t *translator) run(node *parser.Node) error {
 	}
 	// Build arguments reach commands, but not sandboxes. A variable of ENV hides one.
 	var exports string
+	var inherited []string
 	for _, name := range slices.Sorted(maps.Keys(t.args)) {
-		if _, hidden := t.envs[name]; !hidden && t.args[name] != nil {
+		switch _, hidden := t.envs[name]; {
+		case hidden || t.args[name] == nil:
+		case slices.Contains(onlyInherited, name):
+			inherited = append(inherited, name+"="+*t.args[name])
+		default:
 			exports += "export " + name + "=" + shellescape.Quote(*t.args[name]) + "; "
 		}
+	}
+	if len(inherited) > 0 {
+		script = "exec env " + shellescape.QuoteCommand(inherited) + ` "${BASH:-sh}" -c ` + shellescape.Quote(script)
 	}
 	return t.add(v1.TemplateStep{Run: exports + script})
 }

@@ -163,3 +163,12 @@ func TestADockerfileReadsTheSameHoweverItWasSaved(t *testing.T) {
 		}
 	}
 }
+
+func TestAnArgumentThatBashCannotAssignStillReachesRun(t *testing.T) {
+	steps := mustTranslate(t, "FROM base\nARG UID=1234 GID=99\nRUN echo \"$UID\":$GID").Steps
+	for _, shell := range []string{"bash", "sh"} {
+		if got, err := exec.CommandContext(t.Context(), shell, "-c", steps[len(steps)-1].Run).CombinedOutput(); err != nil || string(got) != "1234:99\n" {
+			t.Errorf("%s gave %q, %v", shell, got, err)
+		}
+	}
+}

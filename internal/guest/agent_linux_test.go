@@ -67,7 +67,7 @@ func serveAsInit(dir string) error {
 	if os.Getenv(workerVariable) == "true" {
 		return guest.ServeWithWorker(listener, groupJobs{}, seccompConfinement{})
 	}
-	return guest.Serve(listener, groupJobs{})
+	return guest.Serve(listener, groupJobs{}, func() {})
 }
 
 // groupJobs makes a job of each process group.

@@ -27,19 +27,19 @@ import (
 )
 
 // Serve answers on listener until it fails. It takes over the calling process:
-// its signals, its umask and the reaping of all its children.
-func Serve(listener net.Listener, jobs Jobs) error {
-	return serve(listener, jobs, func(*commandTable) mover { return directMover{} })
+// its signals, its umask and the reaping of all its children. afterStep follows each step of a build.
+func Serve(listener net.Listener, jobs Jobs, afterStep func()) error {
+	return serve(listener, jobs, afterStep, func(*commandTable) mover { return directMover{} })
 }
 
 // ServeWithWorker is Serve that leaves the content of uploads and downloads to a confined process.
 func ServeWithWorker(listener net.Listener, jobs Jobs, confinement Confinement) error {
-	return serve(listener, jobs, func(commands *commandTable) mover {
+	return serve(listener, jobs, func() {}, func(commands *commandTable) mover {
 		return workerMover{&workerKeeper{commands: commands, confinement: confinement}}
 	})
 }
 
-func serve(listener net.Listener, jobs Jobs, newMover func(*commandTable) mover) error {
+func serve(listener net.Listener, jobs Jobs, afterStep func(), newMover func(*commandTable) mover) error {
 	if err := takeOverProcess(); err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func serve(listener net.Listener, jobs Jobs, newMover func(*commandTable) mover)
 	if err != nil {
 		return fmt.Errorf("opening %s: %w", os.DevNull, err)
 	}
-	a := &agent{}
+	a := &agent{afterStep: afterStep}
 	a.commands = &commandTable{jobs: jobs, reaper: startReaper(), null: null, log: &a.log, memory: &a.memory}
 	a.mover = newMover(a.commands)
 	a.interpreter.Sandbox = interpreterSandbox{a}
@@ -84,13 +84,14 @@ func takeOverProcess() error {
 }
 
 type agent struct {
-	settings settings
-	log      commandLog
-	memory   memoryTrimmer
-	commands *commandTable
-	main     mainCommand
-	service  service
-	mover    mover
+	settings  settings
+	log       commandLog
+	memory    memoryTrimmer
+	commands  *commandTable
+	main      mainCommand
+	service   service
+	mover     mover
+	afterStep func()
 
 	interpreter interpreter.Interpreter
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"connectrpc.com/connect"
@@ -25,6 +26,7 @@ type service struct {
 	// settled is nil before the start. result may be read once it is closed.
 	settled chan struct{}
 	result  agentapi.ServiceResult
+	start   atomic.Pointer[command]
 }
 
 func (a *agent) startService(w http.ResponseWriter, r *http.Request) error {
@@ -60,6 +62,7 @@ func (a *agent) bringUp(request agentapi.Service) agentapi.ServiceResult {
 		if err != nil {
 			return agentapi.ServiceResult{Error: "the start command cannot run: " + messageOf(err)}
 		}
+		a.service.start.Store(c)
 		go watchStart(ctx, c, output, startFailed)
 	}
 	go func() { checked <- a.tryUntilReady(ctx, request) }()
@@ -138,9 +141,16 @@ func (s *service) await(w http.ResponseWriter, r *http.Request) error {
 	}
 	select {
 	case <-settled:
-		writeJSON(w, http.StatusOK, s.result)
+		result := s.result
+		result.Lapsed = s.lapsed()
+		writeJSON(w, http.StatusOK, result)
 		return nil
 	case <-r.Context().Done():
 		return r.Context().Err()
 	}
+}
+
+func (s *service) lapsed() bool {
+	c := s.start.Load()
+	return c != nil && c.hasExited() && c.failure() != nil
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"net/http"
@@ -49,6 +50,7 @@ func (a *agent) runStep(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		send(agentapi.StepEvent{Error: messageOf(err)})
 	} else {
+		a.afterStep()
 		send(agentapi.StepEvent{Config: &step.Config})
 	}
 	return nil
@@ -59,7 +61,12 @@ func (a *agent) carryOut(ctx context.Context, step *agentapi.Step, show func([]b
 	config := &step.Config
 	switch {
 	case step.Run != "":
-		return a.runScript(ctx, script{config: *config, user: step.User, text: step.Run}, show)
+		err = a.runScript(ctx, script{config: *config, user: step.User, text: step.Run}, show)
+		// A shell gives the second for a child that met the first.
+		if err != nil && (err.Error() == "signal: killed" || err.Error() == "exit status 137") {
+			err = fmt.Errorf("%w (if it ran out of memory, raise the template's resources.memory)", err)
+		}
+		return err
 	case len(step.Env) > 0:
 		return addEnv(config, step.Env)
 	case step.Workdir != "":

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -155,11 +156,16 @@ func (c *copier) place(header *tar.Header, content io.Reader) error {
 	if err := makeDirs(path.Dir(target), c.owner); err != nil {
 		return err
 	}
+	if folder, _ := filepath.EvalSymlinks(path.Dir(target)); strings.HasPrefix(folder+"/", "/run/") || strings.HasPrefix(folder+"/", "/dev/") {
+		return invalid("%s is in memory, and no template keeps it: copy to another folder", target)
+	}
 	// What was there goes first: it may be a link to elsewhere, or a program that is running.
 	if info, err := os.Lstat(target); err == nil && info.IsDir() {
 		return invalid("%s is a folder, which a file cannot replace", target)
 	}
-	if err := os.Remove(target); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(target); errors.Is(err, syscall.EBUSY) {
+		return invalid("each sandbox gets a %s of its own: change it in a start command", target)
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	switch header.Typeflag {

@@ -146,6 +146,18 @@ func TestTemplatesGetTheSameRules(t *testing.T) {
 	}
 	f.refused(f.merge(template, `{"spec":{"resources":{"disk":"2GB"}}}`), "spec.resources.disk", "write 2Gi")
 	f.refused(f.merge(template, `{"spec":{"steps":[{}]}}`), "spec.steps")
+
+	const id = "0f8fad5b-d9cb-469f-a165-70867728950e"
+	tagged := &v1.Template{ObjectMeta: named("default", "tagged"), Spec: v1.TemplateSpec{
+		Source: v1.TemplateSource{Template: "base"}, BuildID: id, Tags: []v1.TemplateTag{{Name: "v1", Build: id}},
+	}}
+	f.create(tagged)
+	f.refused(f.merge(tagged, `{"spec":{"start":"serve"}}`), "the tag v1")
+	for _, patch := range []string{`{"spec":{"warm":1}}`, `{"spec":{"start":"serve","buildID":null}}`} {
+		if err := f.merge(tagged, patch); err != nil {
+			t.Errorf("%s: %v", patch, err)
+		}
+	}
 }
 
 func TestTheFinalizerStaysUntilDeletionAndCausesNoWrites(t *testing.T) {

@@ -1,7 +1,9 @@
 package builds
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	v1 "coppice.dev/coppice/apis/v1"
 )
@@ -24,4 +26,14 @@ warm: 1
 	change(t, d, template, `start: "echo no port >&2; exit 9"`)
 	contains(t, d.AwaitCondition(t, template, v1.ConditionStalled, v1.ReasonBuildFailed), "start command", "no port")
 	contains(t, template.Status.Build, `"step":"finalize"`)
+}
+
+func TestAWarmInstanceWhoseServiceHasDiedIsNotHandedOut(t *testing.T) {
+	t.Parallel()
+	const lifetime = 3 * time.Second
+	template := built(t, d, `{start: "date +%s >/tmp/began; sleep 3; exit 1", ready: test -s /tmp/began, warm: 1}`)
+	awaitWarm(t, d, template, 1)
+	time.Sleep(lifetime + time.Second)
+	asked := time.Now().Unix()
+	prints(t, d, from(t, d, template), fmt.Sprintf("echo $(($(cat /tmp/began) >= %d))", asked), "1")
 }

@@ -65,6 +65,7 @@ func TestAStepIsHeldToItsTemplatesLimits(t *testing.T) {
 	for script, said := range map[string]string{
 		"head -c 200M /dev/urandom > ~/big": "xceeded",
 		"yes":                               "printed too much",
+		"tail /dev/zero":                    "resources.memory",
 	} {
 		template := create(t, d, `{resources: {disk: 64Mi}, steps: [{run: "`+script+`"}]}`)
 		contains(t, d.AwaitCondition(t, template, v1.ConditionStalled, v1.ReasonBuildFailed), said)
@@ -100,4 +101,10 @@ func TestAServiceStartsAgainWithItsSandboxAndNotWithTheDaemon(t *testing.T) {
 	d.Patch(t, sandbox, `{"paused": false}`)
 	d.AwaitReady(t, sandbox)
 	prints(t, d, sandbox, "cat ~/starts", "up\nup")
+}
+
+func TestACopyThatWouldBeLostIsRefused(t *testing.T) {
+	t.Parallel()
+	template := create(t, d, `steps: [{copy: {content: a, to: /run/app/conf}}]`)
+	contains(t, d.AwaitCondition(t, template, v1.ConditionStalled, v1.ReasonBuildFailed), "is in memory")
 }

@@ -16,6 +16,7 @@ steps:
   - {run: "mkdir /srv/work && rm /usr/bin/less /usr/local/bin/less; hostname > /srv/builder", user: root}
   - env: {STAGE: "it's \"built\"", KEPT: yes please, PATH: "/opt/bin:$PATH"}
   - user: worker
+  - {run: "install -d -o worker -m 750 /var/run/app/sockets && touch /run/app/pid", user: root}
   - workdir: /srv/app
   - copy: {content: "#!/bin/sh\necho hello\n", to: /opt/bin/greet, mode: "0755"}
   - run: "greet > said; sleep 1000 &"
@@ -24,6 +25,7 @@ steps:
 	sandbox := d.NewSandbox(t, v1.SandboxSpec{Template: template.Name, Env: map[string]string{"STAGE": "own"}})
 	prints(t, d, sandbox, `echo $(id -un) $PWD $STAGE $KEPT $(cat said) $(greet) $(stat -c %U /srv/work) $(command -v less) $(pgrep -x sleep)`,
 		"worker /srv/app own yes please hello hello root")
+	prints(t, d, sandbox, "stat -c '%n %U %a' /run/app/*", "/run/app/sockets worker 750")
 
 	t.Run("a child and a fork have them too", func(t *testing.T) {
 		child := built(t, d, `{source: {template: `+template.Name+`}, steps: [{run: "echo $STAGE > more"}]}`)

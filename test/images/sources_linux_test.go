@@ -185,6 +185,13 @@ func TestBaseCanBeAnImageWhichIsKept(t *testing.T) {
 	harness.Must(t, d.Restart(t.Context()))
 	awaitSays("second\n")
 
+	d.Options.Env = []string{"COPPICE_BASE_IMAGE=" + registry.Host + "/base:mistyped"}
+	harness.Must(t, d.Restart(t.Context()))
+	base := &v1.Template{}
+	base.Namespace, base.Name = "default", "base"
+	contains(t, d.AwaitCondition(t, base, v1.ConditionStalled, v1.ReasonBuildFailed), "check the name and the tag")
+	awaitSays("second\n")
+
 	harness.Must(t, d.Stop())
 	harness.Must(t, harness.LinkImages(filepath.Join(dir, "host", "images")))
 	d.Flags = []string{"--base-image", "none"}

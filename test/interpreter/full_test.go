@@ -41,9 +41,10 @@ func printed(t *testing.T, d *harness.Daemon, sandbox *v1.Sandbox, code string) 
 	for lines := json.NewDecoder(reply.Body); lines.More(); {
 		var line map[string]any
 		harness.Must(t, lines.Decode(&line))
-		if line["type"] == "stdout" {
+		switch line["type"] {
+		case "stdout":
 			stdout += fmt.Sprint(line["text"])
-		} else if line["type"] == "error" || line["type"] == nil {
+		case "error", nil:
 			t.Fatalf("%s: %v", code, line)
 		}
 	}

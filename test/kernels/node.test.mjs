@@ -88,3 +88,13 @@ enum Kind { Ash, Oak }
 class Stand<T> { constructor(readonly trees: T[]) {} }`)
   assert.equal(await text(`statSync('/') && Kind[new Stand<Tree>([{ kind: Kind.Oak }]).trees[0]!.kind]`), 'Oak')
 })
+
+test("a cell may declare Node's own names", async () => {
+  for (const code of [`const process = require('process')`, 'function process() {}; var Buffer = 1']) {
+    const context = await sandbox.createCodeContext({ language: 'javascript' })
+    assert.equal((await sandbox.runCode(code, { context })).error, undefined)
+    const { logs } = await sandbox.runCode(`console.log(require('node:process').env.OWN)`, { context, envs: { OWN: 'kept' } })
+    assert.deepEqual(logs.stdout, ['kept\n'])
+    await sandbox.removeCodeContext(context)
+  }
+})

@@ -78,3 +78,8 @@ for name, code in dict(python3="print(6*7)", javascript="console.log(6*7)", type
         client.execute_interactive(code, timeout=120)`)
   assert.equal((await sandbox.commands.run('python /tmp/client.py', { timeoutMs: 0 })).stdout, '42\n'.repeat(4))
 })
+
+test('exit() ends its cell and keeps the state', async () => {
+  assert.equal((await attempt('kept = 1; exit(); kept = 2')).error.name, 'SystemExit')
+  assert.equal(await text('kept'), '1')
+})

@@ -116,7 +116,8 @@ func javascript() *dialect {
 		quoted, _ := json.Marshal(text) // A string always encodes.
 		return string(quoted)
 	}
-	const env, saved = "globalThis.process.env", `globalThis[Symbol.for("coppice.env")]`
+	// A cell may have declared process. Only the built-in kernel has another way to it.
+	const env, saved = "(globalThis.__kernel ?? globalThis.process).env", `globalThis[Symbol.for("coppice.env")]`
 	apply := func(changes string) string {
 		return "for (const [name, value] of " + changes + ") { if (typeof value === 'string') " + env + "[name] = value; else delete " + env + "[name] }"
 	}

@@ -16,6 +16,8 @@ CHART = "application/vnd.coppice.chart+json"
 class PythonKernel(IPythonKernel):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        # IPython's own would end the kernel, and only some cells later.
+        self.shell.push({"exit": sys.exit, "quit": sys.exit}, interactive=False)
         display = self.shell.display_formatter
         for collection in (dict, list):
             display.formatters["application/json"].for_type(collection, collection_json)

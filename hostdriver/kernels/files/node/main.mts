@@ -1,5 +1,8 @@
 // Runs cells for coppice_kernels/node.py: main.mjs LANGUAGE REQUESTS EVENTS, where the last two are pipes.
+// Node's own globals are imported, since a cell may declare their names.
+import { Buffer } from 'node:buffer'
 import { type Runtime, Session } from 'node:inspector'
+import process from 'node:process'
 import { promiseHooks } from 'node:v8'
 import { Worker } from 'node:worker_threads'
 
@@ -88,6 +91,7 @@ const ended = { resume: never, finish: never, fail: (): void => {}, each: () => 
 
 const kernel = {
   cell: (number: number) => (running?.number === number ? running : ended),
+  env: process.env,
   import: load,
   pick: (module: Record<string, unknown>, name: string, specifier: string): unknown => pick(module, name, specifier, typed),
 }

@@ -1,6 +1,7 @@
 // Finds modules as a file in the working folder would, and then among those of `npm install -g`.
 import { createRequire } from 'node:module'
 import { join } from 'node:path'
+import process from 'node:process'
 import { fileURLToPath, pathToFileURL } from 'node:url'
 
 type Module = Record<string, unknown>

@@ -1,5 +1,7 @@
 // Writes that keep no state, since an interrupt in the midst of one would leave Node's own streams stuck.
+import { Buffer } from 'node:buffer'
 import { writeSync } from 'node:fs'
+import process from 'node:process'
 import { Writable } from 'node:stream'
 
 export function writeAll(fd: number, bytes: Uint8Array): void {
