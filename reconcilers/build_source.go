@@ -1,11 +1,13 @@
 package reconcilers
 
 import (
+	"archive/tar"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"strings"
 
@@ -99,6 +101,10 @@ func (r *builder) fromPackages(ctx context.Context, packages []string) (*result,
 		return nil, err
 	}
 	files := imageResult(r.from.Image, r.from.Defaults)
+	if _, err := tar.NewReader(io.NewSectionReader(file, 0, math.MaxInt64)).Next(); errors.Is(err, io.EOF) {
+		r.say("base has them all")
+		return files, nil
+	}
 	key := r.keyOf("packages", files.ID, sum.Sum(nil), install)
 	installed := r.cached(key)
 	if installed == nil {

@@ -16,7 +16,7 @@ func TestACrashAfterAnyStepOfABuildLeavesNothingAndTheBuildStartsAgain(t *testin
 	t.Parallel()
 	d := withoutPool(t, harness.Options{Flags: []string{"--log-level", "debug"}})
 	stored := func() (paths []string) {
-		for _, pattern := range []string{"host/images/*", "host/images/.*", "host/disks/snapshots/*", "*/build-logs/*", "*/partial-uploads/*"} {
+		for _, pattern := range []string{"host/images/*", "host/images/.*", "host/disks/snapshots/*", "host/disks/drafts/*", "*/build-logs/*", "*/partial-uploads/*"} {
 			found, err := filepath.Glob(filepath.Join(d.Dir, pattern))
 			must(t, err)
 			paths = append(paths, found...)

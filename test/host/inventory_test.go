@@ -98,7 +98,9 @@ func (i installation) instances(t *testing.T) map[string][]string {
 	for _, dir := range i.cgroups(t) {
 		addEntries("cgroup", dir, fs.DirEntry.IsDir)
 	}
-	addEntries("disk", filepath.Join(i.dir, "host", "disks"), func(entry fs.DirEntry) bool { return entry.Name() != "quarantine" })
+	addEntries("disk", filepath.Join(i.dir, "host", "disks"), func(entry fs.DirEntry) bool {
+		return !slices.Contains([]string{"quarantine", "drafts", "ledger", "snapshots"}, entry.Name())
+	})
 	addEntries("socket", filepath.Join(i.dir, "host", "sockets"), func(fs.DirEntry) bool { return true })
 	links, err := net.Interfaces()
 	must(t, err)
