@@ -105,3 +105,12 @@ func TestLogsOutlastARestartAndUploadURLsUseThePublicOne(t *testing.T) {
 	harness.Must(t, err)
 	wantMention(t, reply.String(), `"`+public+`/templates/uploads/a?`)
 }
+
+func TestAnInheritedServiceGetsAPool(t *testing.T) {
+	t.Parallel()
+	build(t, `{"name":"serving","start":"sleep 1000","ready":"true","warm":0}`)
+	build(t, `{"name":"heir","from":"serving"}`)
+	if warm := stored(t, "heir").Spec.Warm; warm != 1 {
+		t.Errorf("its pool is %d", warm)
+	}
+}
