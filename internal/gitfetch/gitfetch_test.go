@@ -48,7 +48,7 @@ func TestOnlyAServersURLIsTaken(t *testing.T) {
 			t.Errorf("%s is allowed", address)
 		}
 	}
-	if new(line).check("tcp", "169.254.7.7:80", nil) == nil || checkDial("tcp", "127.0.0.1:80", nil) != nil {
+	if new(line).check("tcp", "169.254.7.7:80", nil) == nil || new(line).check("tcp", "127.0.0.1:80", nil) != nil {
 		t.Error("the address that a name leads to is misjudged")
 	}
 }
